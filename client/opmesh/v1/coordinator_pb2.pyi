@@ -1,0 +1,169 @@
+from opmesh.v1 import device_pb2 as _device_pb2
+from opmesh.v1 import tensor_pb2 as _tensor_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class ErrorDetail(_message.Message):
+    __slots__ = ("code", "cause", "remedy", "node", "op", "reason")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    REMEDY_FIELD_NUMBER: _ClassVar[int]
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    OP_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    code: int
+    cause: str
+    remedy: str
+    node: str
+    op: str
+    reason: str
+    def __init__(self, code: _Optional[int] = ..., cause: _Optional[str] = ..., remedy: _Optional[str] = ..., node: _Optional[str] = ..., op: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class RunRequest(_message.Message):
+    __slots__ = ("graph", "graph_id", "session", "feeds", "fetches", "targets", "strict", "more")
+    GRAPH_FIELD_NUMBER: _ClassVar[int]
+    GRAPH_ID_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    FEEDS_FIELD_NUMBER: _ClassVar[int]
+    FETCHES_FIELD_NUMBER: _ClassVar[int]
+    TARGETS_FIELD_NUMBER: _ClassVar[int]
+    STRICT_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
+    graph: bytes
+    graph_id: str
+    session: str
+    feeds: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.NamedTensor]
+    fetches: _containers.RepeatedScalarFieldContainer[str]
+    targets: _containers.RepeatedScalarFieldContainer[str]
+    strict: bool
+    more: bool
+    def __init__(self, graph: _Optional[bytes] = ..., graph_id: _Optional[str] = ..., session: _Optional[str] = ..., feeds: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., fetches: _Optional[_Iterable[str]] = ..., targets: _Optional[_Iterable[str]] = ..., strict: bool = ..., more: bool = ...) -> None: ...
+
+class RunResponse(_message.Message):
+    __slots__ = ("tensors", "more", "warnings", "graph_id")
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    GRAPH_ID_FIELD_NUMBER: _ClassVar[int]
+    tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.NamedTensor]
+    more: bool
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    graph_id: str
+    def __init__(self, tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., warnings: _Optional[_Iterable[str]] = ..., graph_id: _Optional[str] = ...) -> None: ...
+
+class OpenSessionRequest(_message.Message):
+    __slots__ = ("graph",)
+    GRAPH_FIELD_NUMBER: _ClassVar[int]
+    graph: bytes
+    def __init__(self, graph: _Optional[bytes] = ...) -> None: ...
+
+class OpenSessionResponse(_message.Message):
+    __slots__ = ("session",)
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    session: str
+    def __init__(self, session: _Optional[str] = ...) -> None: ...
+
+class ReadRequest(_message.Message):
+    __slots__ = ("graph", "position", "skip", "shard_index", "shard_count", "strict")
+    GRAPH_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    SKIP_FIELD_NUMBER: _ClassVar[int]
+    SHARD_INDEX_FIELD_NUMBER: _ClassVar[int]
+    SHARD_COUNT_FIELD_NUMBER: _ClassVar[int]
+    STRICT_FIELD_NUMBER: _ClassVar[int]
+    graph: bytes
+    position: bytes
+    skip: int
+    shard_index: int
+    shard_count: int
+    strict: bool
+    def __init__(self, graph: _Optional[bytes] = ..., position: _Optional[bytes] = ..., skip: _Optional[int] = ..., shard_index: _Optional[int] = ..., shard_count: _Optional[int] = ..., strict: bool = ...) -> None: ...
+
+class ReadResponse(_message.Message):
+    __slots__ = ("size", "tensors", "more", "error", "position", "stats", "warnings")
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    STATS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    size: int
+    tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.NamedTensor]
+    more: bool
+    error: ErrorDetail
+    position: bytes
+    stats: _containers.RepeatedCompositeFieldContainer[StageStats]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, size: _Optional[int] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., error: _Optional[_Union[ErrorDetail, _Mapping]] = ..., position: _Optional[bytes] = ..., stats: _Optional[_Iterable[_Union[StageStats, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class StageStats(_message.Message):
+    __slots__ = ("name", "op", "counts", "workers")
+    class CountsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OP_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    WORKERS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    op: str
+    counts: _containers.ScalarMap[str, int]
+    workers: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., counts: _Optional[_Mapping[str, int]] = ..., workers: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class PlanRequest(_message.Message):
+    __slots__ = ("graph", "fetches", "targets", "feeds", "strict")
+    GRAPH_FIELD_NUMBER: _ClassVar[int]
+    FETCHES_FIELD_NUMBER: _ClassVar[int]
+    TARGETS_FIELD_NUMBER: _ClassVar[int]
+    FEEDS_FIELD_NUMBER: _ClassVar[int]
+    STRICT_FIELD_NUMBER: _ClassVar[int]
+    graph: bytes
+    fetches: _containers.RepeatedScalarFieldContainer[str]
+    targets: _containers.RepeatedScalarFieldContainer[str]
+    feeds: _containers.RepeatedScalarFieldContainer[str]
+    strict: bool
+    def __init__(self, graph: _Optional[bytes] = ..., fetches: _Optional[_Iterable[str]] = ..., targets: _Optional[_Iterable[str]] = ..., feeds: _Optional[_Iterable[str]] = ..., strict: bool = ...) -> None: ...
+
+class PlanResponse(_message.Message):
+    __slots__ = ("nodes", "warnings")
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    nodes: _containers.RepeatedCompositeFieldContainer[NodePlan]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, nodes: _Optional[_Iterable[_Union[NodePlan, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class NodePlan(_message.Message):
+    __slots__ = ("name", "op", "requested", "device", "outputs", "execution")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OP_FIELD_NUMBER: _ClassVar[int]
+    REQUESTED_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    EXECUTION_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    op: str
+    requested: str
+    device: str
+    outputs: _containers.RepeatedScalarFieldContainer[str]
+    execution: str
+    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., requested: _Optional[str] = ..., device: _Optional[str] = ..., outputs: _Optional[_Iterable[str]] = ..., execution: _Optional[str] = ...) -> None: ...
+
+class GetStatusRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetStatusResponse(_message.Message):
+    __slots__ = ("workers",)
+    WORKERS_FIELD_NUMBER: _ClassVar[int]
+    workers: _containers.RepeatedCompositeFieldContainer[_device_pb2.WorkerInfo]
+    def __init__(self, workers: _Optional[_Iterable[_Union[_device_pb2.WorkerInfo, _Mapping]]] = ...) -> None: ...

@@ -1,0 +1,157 @@
+from opmesh.v1 import coordinator_pb2 as _coordinator_pb2
+from opmesh.v1 import device_pb2 as _device_pb2
+from opmesh.v1 import graph_pb2 as _graph_pb2
+from opmesh.v1 import tensor_pb2 as _tensor_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class JoinRequest(_message.Message):
+    __slots__ = ("job", "replica", "task", "previous_task", "host", "port", "devices", "pid")
+    class DevicesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: _device_pb2.DeviceProperties
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[_device_pb2.DeviceProperties, _Mapping]] = ...) -> None: ...
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    REPLICA_FIELD_NUMBER: _ClassVar[int]
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    PREVIOUS_TASK_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    PORT_FIELD_NUMBER: _ClassVar[int]
+    DEVICES_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    replica: int
+    task: int
+    previous_task: int
+    host: str
+    port: int
+    devices: _containers.MessageMap[str, _device_pb2.DeviceProperties]
+    pid: int
+    def __init__(self, job: _Optional[str] = ..., replica: _Optional[int] = ..., task: _Optional[int] = ..., previous_task: _Optional[int] = ..., host: _Optional[str] = ..., port: _Optional[int] = ..., devices: _Optional[_Mapping[str, _device_pb2.DeviceProperties]] = ..., pid: _Optional[int] = ...) -> None: ...
+
+class JoinResponse(_message.Message):
+    __slots__ = ("name", "task")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    task: int
+    def __init__(self, name: _Optional[str] = ..., task: _Optional[int] = ...) -> None: ...
+
+class Partition(_message.Message):
+    __slots__ = ("graph", "feeds", "fetches", "targets")
+    GRAPH_FIELD_NUMBER: _ClassVar[int]
+    FEEDS_FIELD_NUMBER: _ClassVar[int]
+    FETCHES_FIELD_NUMBER: _ClassVar[int]
+    TARGETS_FIELD_NUMBER: _ClassVar[int]
+    graph: _graph_pb2.GraphDef
+    feeds: _containers.RepeatedScalarFieldContainer[str]
+    fetches: _containers.RepeatedScalarFieldContainer[str]
+    targets: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, graph: _Optional[_Union[_graph_pb2.GraphDef, _Mapping]] = ..., feeds: _Optional[_Iterable[str]] = ..., fetches: _Optional[_Iterable[str]] = ..., targets: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class RunPartitionRequest(_message.Message):
+    __slots__ = ("run_id", "partition_id", "partition", "session", "peers", "tensors", "more")
+    class PeersEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    PARTITION_ID_FIELD_NUMBER: _ClassVar[int]
+    PARTITION_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    PEERS_FIELD_NUMBER: _ClassVar[int]
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    partition_id: str
+    partition: Partition
+    session: str
+    peers: _containers.ScalarMap[str, str]
+    tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.NamedTensor]
+    more: bool
+    def __init__(self, run_id: _Optional[str] = ..., partition_id: _Optional[str] = ..., partition: _Optional[_Union[Partition, _Mapping]] = ..., session: _Optional[str] = ..., peers: _Optional[_Mapping[str, str]] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ...) -> None: ...
+
+class RunPartitionResponse(_message.Message):
+    __slots__ = ("tensors", "more")
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
+    tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.NamedTensor]
+    more: bool
+    def __init__(self, tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ...) -> None: ...
+
+class DeliverRequest(_message.Message):
+    __slots__ = ("run_id", "tensors", "more")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.NamedTensor]
+    more: bool
+    def __init__(self, run_id: _Optional[str] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ...) -> None: ...
+
+class DeliverResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ReleaseSessionRequest(_message.Message):
+    __slots__ = ("session",)
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    session: str
+    def __init__(self, session: _Optional[str] = ...) -> None: ...
+
+class ReleaseSessionResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class LeadStreamRequest(_message.Message):
+    __slots__ = ("read", "peers")
+    class PeersEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    READ_FIELD_NUMBER: _ClassVar[int]
+    PEERS_FIELD_NUMBER: _ClassVar[int]
+    read: _coordinator_pb2.ReadRequest
+    peers: _containers.ScalarMap[str, str]
+    def __init__(self, read: _Optional[_Union[_coordinator_pb2.ReadRequest, _Mapping]] = ..., peers: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class ReadSplitsRequest(_message.Message):
+    __slots__ = ("graph", "start", "stop")
+    GRAPH_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
+    graph: bytes
+    start: _containers.RepeatedScalarFieldContainer[int]
+    stop: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, graph: _Optional[bytes] = ..., start: _Optional[_Iterable[int]] = ..., stop: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class ReadSplitsResponse(_message.Message):
+    __slots__ = ("size", "tensors", "more", "error", "stats", "done", "seconds")
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    STATS_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    size: int
+    tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.NamedTensor]
+    more: bool
+    error: _coordinator_pb2.ErrorDetail
+    stats: _containers.RepeatedCompositeFieldContainer[_coordinator_pb2.StageStats]
+    done: bool
+    seconds: float
+    def __init__(self, size: _Optional[int] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., error: _Optional[_Union[_coordinator_pb2.ErrorDetail, _Mapping]] = ..., stats: _Optional[_Iterable[_Union[_coordinator_pb2.StageStats, _Mapping]]] = ..., done: bool = ..., seconds: _Optional[float] = ...) -> None: ...

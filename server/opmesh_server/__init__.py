@@ -1,0 +1,1 @@
+"""The coordinator, the workers and the command line. Only `placement.VirtualPlacer` is public."""
