@@ -1,0 +1,3 @@
+from opmesh_server.ops.core.definition import OpDef
+
+OPS: tuple[OpDef, ...] = ()

@@ -1,0 +1,174 @@
+"""Turns a graph into a program: prunes it, creates its operators, verifies them and infers their shapes."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from grpc import StatusCode
+
+from opmesh._attrs import FunctionName
+from opmesh._dtypes import DType
+from opmesh._errors import Error, invalid, unimplemented
+from opmesh_server.graph.model import Edge, Function, Graph, Node
+from opmesh_server.graph.passes import prune, prune_function, reachable_functions, require_node
+from opmesh_server.ops.core.context import Context
+from opmesh_server.ops.core.definition import Effect, Operator
+from opmesh_server.ops.core.factory import OperatorFactory
+from opmesh_server.ops.core.program import Callee, Engine, Program, Step
+from opmesh_server.ops.core.spec import Spec
+from opmesh_server.values.tensors import is_tensor
+
+# Tensors of up to this many elements are evaluated while checking, since they may be shapes or axes.
+_SMALL = 64
+
+
+class Checker:
+    """Checks the runs of one graph. Each function is checked once for each set of argument specs."""
+
+    def __init__(self, graph: Graph, factory: OperatorFactory, engine: Engine) -> None:
+        self.graph, self._factory, self._engine = graph, factory, engine
+        self._callees: dict[tuple[str, tuple[Spec, ...]], Callee] = {}
+        self._being_checked: list[str] = []
+        self._lock = threading.RLock()
+
+    def check(self, feeds: Mapping[Edge, Spec], fetches: Sequence[Edge], targets: Sequence[str] = ()) -> Program:
+        pruned = prune(self.graph, fetches, targets, feeds)
+        self._refuse_unsupported(pruned)
+        with self._lock:
+            return Context().run(self._assemble, pruned, feeds, fetches, is_certain=True)
+
+    def declared_spec(self, edge: Edge) -> Spec | None:
+        """What a feed for this tensor must be. None if its op is unknown, which does not stop it being fed."""
+        node = require_node(self.graph, edge.node)
+        op = self._factory.create(node) if self._factory.exists(node.op) else None
+        if op is None:
+            return None
+        try:
+            attrs = op.definition.signature.bind(node.attrs)
+            dtypes = [dtype for port in op.definition.signature.outputs for dtype in port.dtypes(attrs)]
+            if edge.output >= len(dtypes):
+                raise _no_such_output(edge, len(dtypes))
+        except Error as error:
+            raise op.blame(error) from None
+        return Spec(dtypes[edge.output], attrs["shape"].shape if node.op.startswith("Placeholder") else None)
+
+    def function(self, name: FunctionName) -> Function:
+        if name.name not in self.graph.library:
+            raise Error(StatusCode.NOT_FOUND, f"the graph has no function '{name.name}'", "send its library too")
+        return self.graph.library[name.name]
+
+    def link(self, name: FunctionName, arguments: Sequence[Spec]) -> Callee:
+        key = name.name, tuple(Spec(spec.dtype, spec.shape) for spec in arguments)
+        with self._lock:
+            if key not in self._callees:
+                program = self._check_function(self.function(name), key[1])
+                self._callees[key] = self._engine(program, lambda specs: Context().run(self.link, name, specs).program)
+            return self._callees[key]
+
+    def _check_function(self, function: Function, arguments: Sequence[Spec]) -> Program:
+        if function.name in self._being_checked:
+            raise unimplemented(f"function '{function.name}' calls itself", "write the recursion as a While")
+        _require_types(function, "arguments", list(function.parameters.values()), arguments)
+        parameters = {Edge(name): spec for name, spec in zip(function.parameters, arguments, strict=True)}
+        body = Graph(prune_function(function), self.graph.library)
+        self._being_checked.append(function.name)
+        try:
+            program = self._assemble(body, parameters, function.results, is_certain=False)
+        finally:
+            self._being_checked.pop()
+        _require_types(function, "results", function.result_types, program.result_specs)
+        return program
+
+    def _refuse_unsupported(self, graph: Graph) -> None:
+        users: dict[str, list[str]] = defaultdict(list)
+        for nodes in (graph, *map(prune_function, reachable_functions(graph))):
+            for node in nodes:
+                if not self._factory.exists(node.op):
+                    users[node.op].append(node.name)
+        if users:
+            listed = ", ".join(f"{op} (node '{names[0]}')" for op, names in sorted(users.items()))
+            raise unimplemented(
+                f"this run needs ops that opmesh does not have: {listed}",
+                "feed those nodes' outputs, or build the graph from the ops that `opmesh ops` lists",
+            )
+
+    def _assemble(self, graph: Graph, fed: Mapping[Edge, Spec], results: Sequence[Edge], is_certain: bool) -> Program:
+        specs = list(fed.values())
+        fed_slots = {edge: slot for slot, edge in enumerate(fed)}
+        steps: dict[str, Step] = {}
+
+        def slot_of(edge: Edge) -> int:
+            if edge in fed_slots:
+                return fed_slots[edge]
+            step = steps[edge.node]
+            positions = step.op.output_positions(edge.port) if edge.port else range(len(step.outputs))
+            if edge.output >= len(positions):
+                raise _no_such_output(edge, len(positions))
+            return step.outputs[positions[edge.output]]
+
+        for node in graph:
+            op = self._create(node)
+            try:
+                inputs = tuple(map(slot_of, node.inputs))
+                self._connect(op, [specs[slot] for slot in inputs], is_certain)
+            except Exception as error:
+                raise op.blame(error) from error
+            steps[node.name] = Step(op, inputs, tuple(range(len(specs), len(specs) + len(op.outputs))))
+            specs.extend(op.outputs)
+        return Program(tuple(range(len(fed))), tuple(steps.values()), tuple(map(slot_of, results)), tuple(specs), graph)
+
+    def _create(self, node: Node) -> Operator:
+        op = self._factory.create(node)
+        assert op is not None, "unsupported ops were refused earlier"
+        return op
+
+    def _connect(self, op: Operator, inputs: Sequence[Spec], is_certain: bool) -> None:
+        signature = op.definition.signature
+        op.inputs = inputs
+        op.attrs = signature.bind(op.node.attrs, [spec.dtype for spec in inputs])
+        op.outputs = [Spec(dtype) for port in signature.outputs for dtype in port.dtypes(op.attrs)]
+        if op.definition.link:
+            op.callees = op.definition.link(op, self)
+        if verify := op.verify or self._factory.verifiers.get(op.node.op):
+            verify(op)
+        try:
+            self._infer_shapes(op)
+        except (Error, ValueError, IndexError):
+            # A function may never be called, or only with other shapes. If it is, the kernel reports the fault.
+            if is_certain:
+                raise
+        _evaluate_if_small(op)
+
+    def _infer_shapes(self, op: Operator) -> None:
+        if infer_shape := op.infer_shape or self._factory.shape_rules.get(op.node.op):
+            op.outputs = [
+                Spec(spec.dtype, known.shape, known) if is_tensor(known) else Spec(spec.dtype, known)  # type: ignore[union-attr]
+                for spec, known in zip(op.outputs, infer_shape(op), strict=True)
+            ]
+
+
+def _evaluate_if_small(op: Operator) -> None:
+    if op.effect is not Effect.PURE or op.callees or any(spec.value is None for spec in op.inputs):
+        return
+    for spec in op.outputs:
+        if spec.static_shape is None or math.prod(spec.static_shape) > _SMALL or spec.dtype is DType.variant:
+            return
+    try:
+        values = op.run([spec.value for spec in op.inputs])
+    except Error:
+        return  # It is raised again if the node runs.
+    op.outputs = [replace(spec, value=value[()]) for spec, value in zip(op.outputs, values, strict=True)]
+
+
+def _require_types(function: Function, what: str, declared: Sequence[DType], actual: Sequence[Spec]) -> None:
+    given = [spec.dtype for spec in actual]
+    if given != list(declared):
+        raise invalid(f"function '{function.name}' declares the {what} {list(declared)} but gets {given}")
+
+
+def _no_such_output(edge: Edge, count: int) -> Error:
+    return invalid(f"there is no tensor '{edge}', as that node has {count} such outputs", "outputs count from 0")

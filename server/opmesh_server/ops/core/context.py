@@ -1,0 +1,84 @@
+"""What a kernel may know of the run that it is part of."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, ParamSpec, Protocol, TypeVar
+
+import numpy as np
+from grpc import StatusCode
+
+from opmesh._errors import Error
+from opmesh_server.values.resources import Resources
+from opmesh_server.values.tensors import Value
+
+if TYPE_CHECKING:
+    from opmesh_server.ops.core.definition import Operator
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Exchange(Protocol):
+    """A run's way to the other workers."""
+
+    def send(self, worker: str, key: str, value: Value) -> Future[None]: ...
+    def receive(self, key: str) -> Future[Value]: ...
+    def call(self, worker: str, op: Operator, inputs: Sequence[Value]) -> Sequence[Value]: ...
+
+
+@dataclass(eq=False)
+class Context:
+    """Kernels are shared between runs and sessions, so what differs between those is found here."""
+
+    worker: str = ""
+    resources: Resources = field(default_factory=Resources)
+    data_root: Path = field(default_factory=Path)
+    exchange: Exchange | None = None
+    cancelled: bool = field(default=False, init=False)
+    _on_cancel: list[Callable[[], object]] = field(default_factory=list, init=False)
+    _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
+
+    def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call `function` with this as the current context."""
+        token = _CURRENT.set(self)
+        try:
+            with np.errstate(all="ignore"):  # Overflow and NaN are results in TensorFlow, not warnings.
+                return function(*args, **kwargs)
+        finally:
+            _CURRENT.reset(token)
+
+    def cancel(self) -> None:
+        with self._lock:
+            self.cancelled = True
+            callbacks, self._on_cancel = self._on_cancel, []
+        for callback in callbacks:
+            callback()
+
+    def on_cancel(self, callback: Callable[[], object]) -> None:
+        with self._lock:
+            if not self.cancelled:
+                self._on_cancel.append(callback)
+                return
+        callback()
+
+    def raise_if_cancelled(self) -> None:
+        if self.cancelled:
+            raise Error(StatusCode.CANCELLED, "the run was cancelled")
+
+    def require_exchange(self) -> Exchange:
+        if self.exchange is None:
+            raise Error(StatusCode.FAILED_PRECONDITION, "it needs another worker, and this run has only one")
+        return self.exchange
+
+    def call_owner(self, op: Operator, inputs: Sequence[Value]) -> Sequence[Value]:
+        return self.require_exchange().call(inputs[0].owner, op, inputs)
+
+
+_CURRENT: ContextVar[Context] = ContextVar("opmesh_context")
+current_context = _CURRENT.get

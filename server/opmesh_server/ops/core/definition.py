@@ -1,0 +1,179 @@
+"""An op's declaration, and its instances."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from grpc import StatusCode
+
+from opmesh._dtypes import DType, Shape
+from opmesh._errors import Error
+from opmesh_server.graph.model import Node
+from opmesh_server.ops.core.context import current_context
+from opmesh_server.ops.core.signature import Port, Signature
+from opmesh_server.ops.core.spec import Spec
+from opmesh_server.values.resources import Handle
+from opmesh_server.values.tensors import Tensor, Value
+
+if TYPE_CHECKING:
+    from opmesh_server.ops.core.program import Callee, Linker
+    from opmesh_server.ops.core.vectorizing import PerElement, Vectorized
+
+NO_FORMAT = "ND"
+
+
+class Formats(NamedTuple):
+    """The layout labels, such as NCHW, of a node's tensors."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+# Takes a value for each input. Returns the value of its output if the op declares exactly one that is not a list,
+# and otherwise a sequence. It never writes to an input, and several threads may call it at once.
+Kernel: TypeAlias = Callable[..., Any]
+VerifyRule: TypeAlias = Callable[["Operator"], None]
+# Gives each output's shape, or its value where that follows from the inputs' shapes.
+ShapeRule: TypeAlias = Callable[["Operator"], Sequence[Shape | Tensor]]
+FormatRule: TypeAlias = Callable[["Operator", Formats], Formats]
+
+
+def share_first_format(op: Operator, formats: Formats) -> Formats:
+    """The default format rule: the first known format, outputs first, goes to every tensor that has none."""
+    known = next((label for label in (*formats.outputs, *formats.inputs) if label != NO_FORMAT), NO_FORMAT)
+    return Formats(*(tuple(known if label == NO_FORMAT else label for label in side) for side in formats))
+
+
+class Effect(enum.IntEnum):
+    """How an op depends on anything besides its inputs."""
+
+    PURE = 0
+    READS = 1  # Resources, files or the worker that it is on. Never evaluated ahead of a run.
+    WRITES = 2  # Runs exactly as often as the graph says, and in order.
+
+
+@dataclass(frozen=True, eq=False)
+class OpDef:
+    """An op type and all its rules. `docs/adding-an-op.md` describes each."""
+
+    type: str
+    inputs: str
+    outputs: str
+    _: KW_ONLY
+    create: Callable[[Operator], Kernel]
+    infer_shape: ShapeRule
+    vectorize: Vectorized | PerElement
+    attrs: Mapping[str, object] = field(default_factory=dict)
+    verify: VerifyRule | None = None
+    infer_format: FormatRule = share_first_format
+    # For generated code: the op on scalars as an expression, or None for dtypes that it does not suit.
+    inline: Callable[[Operator], str | None] | None = None
+    # Prepares the functions that the op calls. They are then in `Operator.callees`.
+    link: Callable[[Operator, Linker], Mapping[str, Callee]] | None = None
+    effect: Effect = Effect.PURE
+    is_identity: bool = False  # Each output is the matching input, so the fast paths leave the op out.
+    is_asynchronous: bool = False  # The kernel returns a Future of its result.
+    is_portable: bool = True  # Its outputs can be sent to another worker.
+
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature(Port.parse_all(self.inputs), Port.parse_all(self.outputs), self.attrs)
+
+    @cached_property
+    def returns_one(self) -> bool:
+        return len(self.signature.outputs) == 1 and not self.signature.outputs[0].is_list
+
+    def instantiate(self, node: Node) -> Operator:
+        return Operator(node, self)
+
+
+@dataclass(eq=False)
+class Operator:
+    """One node's instance of an op. The checker fills it in, and it does not change afterwards."""
+
+    node: Node
+    definition: OpDef
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    inputs: Sequence[Spec] = ()
+    outputs: Sequence[Spec] = ()
+    callees: Mapping[str, Callee] = field(default_factory=dict)
+    # A creator may set these, and they then win over the factory's tables.
+    verify: VerifyRule | None = None
+    infer_shape: ShapeRule | None = None
+    infer_format: FormatRule | None = None
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @cached_property
+    def effect(self) -> Effect:
+        return max([self.definition.effect, *(callee.program.effect for callee in self.callees.values())])
+
+    @property
+    def acts_on_resource(self) -> bool:
+        """Whether it must run where the resource that is its first input lives."""
+        return (
+            self.definition.effect is not Effect.PURE and bool(self.inputs) and self.inputs[0].dtype is DType.resource
+        )
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        local = self.definition.create(self)
+        if not self.acts_on_resource:
+            return local
+
+        def at_owner(handle: Handle, *rest: Value) -> Any:
+            context = current_context()
+            if handle.owner == context.worker:
+                return local(handle, *rest)
+            outputs = context.call_owner(self, [handle, *rest])
+            return outputs[0] if self.definition.returns_one else outputs
+
+        return at_owner
+
+    def run(self, inputs: Sequence[Value]) -> Sequence[Value]:
+        try:
+            return self.as_sequence(self.kernel(*inputs))
+        except Exception as error:
+            raise self.blame(error) from error
+
+    def as_sequence(self, result: Any) -> Sequence[Value]:
+        if self.definition.returns_one:
+            return (result,)
+        return result if self.outputs else ()
+
+    def input_positions(self, port_name: str) -> range:
+        return self._positions(self.definition.signature.inputs, port_name)
+
+    def output_positions(self, port_name: str) -> range:
+        return self._positions(self.definition.signature.outputs, port_name)
+
+    def _positions(self, ports: Sequence[Port], port_name: str) -> range:
+        start = 0
+        for port in ports:
+            stop = start + len(port.dtypes(self.attrs))
+            if port.name == port_name:
+                return range(start, stop)
+            start = stop
+        return range(0)
+
+    def blame(self, error: Exception) -> Error:
+        """The error as the user should see it: with a status code, and with this node's name in front."""
+        if not isinstance(error, Error):
+            error = Error(_code_of(error), str(error).strip().rstrip(".") or type(error).__name__)
+        node = f"{self.name}/{error.node}" if error.node else self.name
+        return Error(error.code, error.cause, error.remedy, node=node, op=error.op or self.node.op)
+
+
+def _code_of(error: Exception) -> StatusCode:
+    match error:
+        case MemoryError() | RecursionError():
+            return StatusCode.RESOURCE_EXHAUSTED
+        case ValueError() | IndexError() | OverflowError():  # How NumPy and Arrow refuse shapes and values.
+            return StatusCode.INVALID_ARGUMENT
+    return StatusCode.INTERNAL

@@ -1,0 +1,80 @@
+"""The kinds of vectorising rule: how an op runs on a whole block of elements at once.
+
+A block kernel must fail whenever the plain kernel would fail on any one element. What it raises does not matter, and
+it may also fail without need, because a failed block is run again in smaller parts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from opmesh_server.ops.core.definition import Kernel, Operator
+from opmesh_server.values.rows import BlockValue, Rows, block_size, element_shape, spread
+
+
+@dataclass(frozen=True, slots=True)
+class PerElement:
+    """Declines to vectorise: the plain kernel runs on each element, while the ops around it stay vectorised."""
+
+    because: str
+
+
+@dataclass(frozen=True, slots=True)
+class Vectorized:
+    """The general rule.
+
+    The kernel that `create` makes takes, for each input, `Rows` or a plain value that all the elements share. At least
+    one is `Rows`. It returns its outputs in the same way, or `Groups` if their shapes differ between the elements.
+
+    The inputs named in `shared`, such as an axis, are always plain: where they differ, the runtime splits the block.
+    """
+
+    create: Callable[[Operator], Kernel]
+    shared: tuple[str, ...] = ()
+
+
+def on_rows(create: Callable[[Operator], Kernel], shared: tuple[str, ...] = ()) -> Vectorized:
+    """A rule whose kernel sees bare tensors: all outputs, and all inputs not in `shared`, have a leading block axis."""
+
+    def create_block_kernel(op: Operator) -> Kernel:
+        kernel = create(op)
+        plain = {position for name in shared for position in op.input_positions(name)}
+
+        def run(*inputs: BlockValue) -> Any:
+            size = block_size(inputs)
+            return _as_rows(op, kernel(*(x if i in plain else spread(x, size) for i, x in enumerate(inputs))))
+
+        return run
+
+    return Vectorized(create_block_kernel, shared)
+
+
+def elementwise(shared: tuple[str, ...] = ()) -> Vectorized:
+    """A rule for an op whose plain kernel broadcasts its inputs, except `shared`, and treats each position alike."""
+
+    def create_block_kernel(op: Operator) -> Kernel:
+        kernel = op.kernel
+        plain = {position for name in shared for position in op.input_positions(name)}
+
+        def run(*inputs: BlockValue) -> Any:
+            rank = max(len(element_shape(x)) for i, x in enumerate(inputs) if i not in plain)
+            return _as_rows(op, kernel(*(aligned(x, rank) for x in inputs)))
+
+        return run
+
+    return Vectorized(create_block_kernel, shared)
+
+
+def aligned(value: BlockValue, element_rank: int) -> Any:
+    """The bare tensor, ready to broadcast against elements of `element_rank`."""
+    if not isinstance(value, Rows):
+        return value
+    # NumPy aligns shapes from the right, so a block of scalars would pair its own axis with a shared vector's.
+    missing = element_rank - len(value.element_shape)
+    return value.values.reshape((len(value.values), *[1] * missing, *value.element_shape)) if missing else value.values
+
+
+def _as_rows(op: Operator, result: Any) -> Any:
+    return Rows(result) if op.definition.returns_one else [Rows(output) for output in op.as_sequence(result)]

@@ -1,0 +1,1 @@
+"""The ways to run a program: interpreted, on blocks of elements, and as generated code."""

@@ -1,0 +1,118 @@
+"""Runs a function on a block of elements, through each op's vectorising rule.
+
+The rules only ever see dense values. When a step's outputs differ in shape between elements, as a split line's do, the
+block forks: the rest of the function runs once for each group of elements that agree.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from opmesh_server.ops.core.context import current_context
+from opmesh_server.ops.core.definition import Kernel, Operator
+from opmesh_server.ops.core.program import Program
+from opmesh_server.ops.core.vectorizing import PerElement, Vectorized
+from opmesh_server.runtime.simplify import constants, last_uses, simplify
+from opmesh_server.values import rows
+from opmesh_server.values.rows import BlockValue, Group, Groups, Rows
+
+
+class BlockFunction:
+    def __init__(self, program: Program) -> None:
+        self._program = simplify(program)
+        self._constants = constants(self._program)
+        self._ops = [_BlockOperator(step.op) for step in self._program.steps]
+        self._dead = last_uses(self._program)
+
+    def __call__(self, size: int, arguments: Sequence[BlockValue]) -> Groups:
+        program, context = self._program, current_context()
+        finished: list[Group] = []
+        forks = [(0, np.arange(size), {**self._constants, **dict(zip(program.parameters, arguments, strict=True))})]
+        while forks:
+            context.raise_if_cancelled()
+            start, indices, slots = forks.pop()
+            for position in range(start, len(program.steps)):
+                step = program.steps[position]
+                outputs = self._ops[position].run(len(indices), [slots[slot] for slot in step.inputs])
+                if isinstance(outputs, Groups):
+                    for group in outputs:
+                        own = dict(zip(slots, rows.select(slots.values(), group.indices), strict=True))
+                        forks.append((position + 1, indices[group.indices], self._advance(position, own, group.values)))
+                    break
+                self._advance(position, slots, outputs)
+            else:
+                finished.append(Group(indices, [slots[slot] for slot in program.results]))
+        return rows.merge(finished)
+
+    def _advance(
+        self, position: int, slots: dict[int, BlockValue], outputs: Sequence[BlockValue]
+    ) -> dict[int, BlockValue]:
+        slots.update(zip(self._program.steps[position].outputs, outputs, strict=True))
+        for slot in self._dead[position]:
+            del slots[slot]
+        return slots
+
+
+class _BlockOperator:
+    def __init__(self, op: Operator) -> None:
+        self._op = op
+        rule = op.definition.vectorize
+        self._rule = rule if isinstance(rule, Vectorized) else None
+        self._shared = [at for name in self._rule.shared for at in op.input_positions(name)] if self._rule else []
+
+    @cached_property
+    def _kernel(self) -> Kernel:
+        assert self._rule is not None
+        return self._rule.create(self._op)
+
+    def run(self, size: int, inputs: Sequence[BlockValue]) -> Sequence[BlockValue] | Groups:
+        """The outputs, or several groups of them if their shapes differ."""
+        varying = [value for value in inputs if isinstance(value, Rows)]
+        if not varying:
+            return self._op.run(inputs)
+        if self._rule is None or (not self._op.callees and any(value.holds_variants for value in varying)):
+            return _single(self._each_element(size, inputs))
+        for position in self._shared:
+            if isinstance(inputs[position], Rows):
+                return _single(rows.merge(list(self._split_on(position, inputs))))
+        result = self._kernel(*inputs)
+        return _single(rows.merge(result)) if isinstance(result, Groups) else self._op.as_sequence(result)
+
+    def _each_element(self, size: int, inputs: Sequence[BlockValue]) -> Groups:
+        context, outputs = current_context(), []
+        for index in range(size):
+            context.raise_if_cancelled()
+            outputs.append(self._op.run(rows.element(inputs, index)))
+        return rows.from_elements(outputs)
+
+    def _split_on(self, position: int, inputs: Sequence[BlockValue]) -> Iterator[Group]:
+        keys = inputs[position].values
+        for indices in rows.indices_by_key(keys):
+            own = list(inputs) if len(indices) == len(keys) else rows.select(inputs, indices)
+            own[position] = keys[int(indices[0])]
+            outputs = self.run(len(indices), own)
+            if isinstance(outputs, Groups):
+                yield from (Group(indices[group.indices], group.values) for group in outputs)
+            else:
+                yield Group(indices, outputs)
+
+
+def _single(groups: Groups) -> Sequence[BlockValue] | Groups:
+    return groups[0].values if len(groups) == 1 else groups
+
+
+def per_element_steps(program: Program, varying_parameters: Sequence[bool]) -> Iterator[tuple[Operator, str]]:
+    """The ops that may have to loop over a block's elements, and why."""
+    program = simplify(program)
+    varying = {slot for slot, varies in zip(program.parameters, varying_parameters, strict=True) if varies}
+    for step in program.steps:
+        if varying.isdisjoint(step.inputs):
+            continue
+        varying.update(step.outputs)
+        if isinstance(rule := step.op.definition.vectorize, PerElement):
+            yield step.op, rule.because
+        for callee in step.op.callees.values():
+            yield from per_element_steps(callee.program, [True] * len(callee.program.parameters))

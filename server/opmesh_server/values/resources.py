@@ -1,0 +1,67 @@
+"""State that outlives a node: the handles that name it, and the store that holds it."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from opmesh._errors import invalid
+from opmesh_server.values.tensors import Tensor
+
+
+@dataclass(frozen=True, slots=True)
+class Handle:
+    """The value of a resource tensor. It may travel, but its resource stays on the worker `owner`."""
+
+    owner: str
+    container: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """How a graph makes a copy of a resource: one op gives a handle, and another fills it from `contents`."""
+
+    handle_op: str
+    handle_attrs: Mapping[str, object]
+    fill_op: str = ""  # Empty if the resource is not initialised.
+    fill_attrs: Mapping[str, object] = field(default_factory=dict)
+    contents: Sequence[Tensor] = ()
+
+
+class Resource(ABC):
+    """A variable, a table or the like. Several threads may use one at once."""
+
+    @abstractmethod
+    def recipe(self) -> Recipe: ...
+
+
+R = TypeVar("R", bound=Resource)
+
+
+class Resources:
+    """One session's resources on one worker."""
+
+    def __init__(self) -> None:
+        self._resources: dict[Handle, Resource] = {}
+        self._lock = threading.Lock()
+
+    def find(self, handle: Handle, kind: type[R]) -> R | None:
+        resource = self._resources.get(handle)
+        if resource is None or isinstance(resource, kind):
+            return resource
+        raise invalid(f"'{handle.name}' is a {type(resource).__name__}, not a {kind.__name__}", "give it another name")
+
+    def find_or_create(self, handle: Handle, kind: type[R], create: Callable[[], R]) -> R:
+        with self._lock:
+            resource = self.find(handle, kind)
+            if resource is None:
+                resource = self._resources[handle] = create()
+            return resource
+
+    def remove(self, handle: Handle) -> bool:
+        with self._lock:
+            return self._resources.pop(handle, None) is not None
