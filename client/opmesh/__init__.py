@@ -1,5 +1,116 @@
 """Run TensorFlow graphs and tf.data pipelines on a cluster, without TensorFlow."""
 
+from opmesh import strings
+from opmesh._builder import Dataset, Graph, Operation, Tensor, Variable
+from opmesh._builder.arrays import (
+    cast,
+    concat,
+    fill,
+    gather,
+    identity,
+    range,
+    reshape,
+    shape,
+    size,
+    stack,
+    where,
+    zeros,
+)
+from opmesh._builder.control_flow import cond, while_loop
+from opmesh._builder.convert import constant, placeholder
+from opmesh._builder.math import (
+    exp,
+    log,
+    matmul,
+    maximum,
+    minimum,
+    reduce_all,
+    reduce_any,
+    reduce_max,
+    reduce_mean,
+    reduce_min,
+    reduce_sum,
+    sigmoid,
+    sqrt,
+    tanh,
+)
+from opmesh._builder.placement import colocate_with, device
+from opmesh._dtypes import DType
 from opmesh._errors import Error, PlacementWarning
 
-__all__ = ["Error", "PlacementWarning"]
+bool = DType.bool
+string = DType.string
+int8 = DType.int8
+int16 = DType.int16
+int32 = DType.int32
+int64 = DType.int64
+uint8 = DType.uint8
+uint16 = DType.uint16
+uint32 = DType.uint32
+uint64 = DType.uint64
+float16 = DType.float16
+bfloat16 = DType.bfloat16
+float32 = DType.float32
+float64 = DType.float64
+complex64 = DType.complex64
+complex128 = DType.complex128
+
+__all__ = [
+    "DType",
+    "Dataset",
+    "Error",
+    "Graph",
+    "Operation",
+    "PlacementWarning",
+    "Tensor",
+    "Variable",
+    "bfloat16",
+    "bool",
+    "cast",
+    "colocate_with",
+    "complex64",
+    "complex128",
+    "concat",
+    "cond",
+    "constant",
+    "device",
+    "exp",
+    "fill",
+    "float16",
+    "float32",
+    "float64",
+    "gather",
+    "identity",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "log",
+    "matmul",
+    "maximum",
+    "minimum",
+    "placeholder",
+    "range",
+    "reduce_all",
+    "reduce_any",
+    "reduce_max",
+    "reduce_mean",
+    "reduce_min",
+    "reduce_sum",
+    "reshape",
+    "shape",
+    "sigmoid",
+    "size",
+    "sqrt",
+    "stack",
+    "string",
+    "strings",
+    "tanh",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "where",
+    "while_loop",
+    "zeros",
+]

@@ -1,0 +1,243 @@
+"""Pipelines, in the manner of tf.data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NoReturn
+
+from opmesh import _nest
+from opmesh._attrs import ShapeAttr
+from opmesh._builder.apply import apply
+from opmesh._builder.convert import as_count, as_tensor, constant, static_integer
+from opmesh._builder.placement import ANYWHERE, placed
+from opmesh._builder.scope import require_top_level
+from opmesh._builder.serialize import choose_names, in_order, write_graph
+from opmesh._builder.tensor import Tensor, TensorLike, TensorSpec
+from opmesh._builder.text_files import DATASET_HANDLE, Pattern, read_lines
+from opmesh._builder.tracing import Body, Trace, as_arguments
+from opmesh._dtypes import DType
+from opmesh._errors import invalid
+from opmesh.proto import GraphDef
+
+_INT64_MAX = 2**63 - 1
+_FOREVER = -1
+
+
+class Dataset:
+    """A stream of elements, each a tensor or nested tuples and dicts of tensors. `client.iterate` runs it.
+
+    Start from `range`, `from_tensor_slices`, `from_tensors` or `text_lines`. Each method gives a new dataset, and its
+    `name` is that of the stage in a stream's statistics. A function given to a method is called once, on tensors; an
+    element that is a tuple is spread over its parameters.
+    """
+
+    def __init__(self, handle: Tensor, element_spec: Any) -> None:
+        self._handle, self._spec = handle, element_spec
+
+    @property
+    def element_spec(self) -> Any:
+        """The structure of an element, in which each leaf has a `dtype` and a `shape`."""
+        return _nest.map_leaves(lambda spec: spec, self._spec)
+
+    @staticmethod
+    def range(
+        start: TensorLike, stop: TensorLike | None = None, step: TensorLike = 1, *, name: str | None = None
+    ) -> Dataset:
+        """The numbers of Python's `range`, as int64 scalars."""
+        values = (0, start, step) if stop is None else (start, stop, step)
+        bounds = [as_count(value, "each argument of Dataset.range") for value in values]
+        if static_integer(bounds[2]) == 0:
+            raise invalid("Dataset.range has a step of 0", "give a positive or negative step")
+        return _stage("RangeDataset", "range", bounds, TensorSpec(DType.int64, ()), name)
+
+    @staticmethod
+    def from_tensor_slices(tensors: Any, *, name: str | None = None) -> Dataset:
+        """The rows of a tensor, or of nested tuples and dicts of tensors that are equally long. A list is a tensor."""
+        element = _as_element(tensors, "from_tensor_slices")
+        components = _nest.flatten(element)
+        if any(tensor.shape == () for tensor in components):
+            raise invalid("from_tensor_slices cannot slice a scalar", "put values in a list, or call from_tensors")
+        lengths = {tensor.shape[0] for tensor in components if tensor.shape} - {None}
+        if len(lengths) > 1:
+            raise invalid(f"from_tensor_slices got tensors of lengths {sorted(lengths)}", "make them equally long")
+        spec = _nest.map_leaves(lambda tensor: TensorSpec(tensor.dtype, tensor.shape and tensor.shape[1:]), element)
+        return _stage("TensorSliceDataset", "tensor_slices", components, spec, name, types_attr="Toutput_types")
+
+    @staticmethod
+    def from_tensors(tensors: Any, *, name: str | None = None) -> Dataset:
+        """A dataset of one element."""
+        element = _as_element(tensors, "from_tensors")
+        components = _nest.flatten(element)
+        return _stage("TensorDataset", "tensors", components, _spec_of(element), name, types_attr="Toutput_types")
+
+    @staticmethod
+    def text_lines(
+        patterns: Pattern | Sequence[Pattern], compression: str | None = None, *, name: str | None = None
+    ) -> Dataset:
+        """The lines, without their endings, of the files that match a pattern or each of a list of patterns.
+
+        The workers resolve the patterns, and one that matches nothing is an error. Its files are read in sorted order.
+        `compression` is "GZIP", "ZLIB" or "". By default it is "GZIP" for a pattern that ends in ".gz".
+        """
+        return Dataset(read_lines(patterns, compression, name), TensorSpec(DType.string, ()))
+
+    @staticmethod
+    def zip(*datasets: Any, name: str | None = None) -> Dataset:
+        """An element from each dataset in turn, until one ends. Give several, or one tuple or dict of them."""
+        structure = _map_components(datasets[0] if len(datasets) == 1 else datasets, _as_zipped)
+        handles = [dataset._handle for dataset in _nest.flatten(structure)]
+        if not handles:
+            raise invalid("zip was given no datasets", "give at least one")
+        spec = _nest.map_leaves(lambda dataset: dataset._spec, structure)
+        return _stage("ZipDataset", "zip", handles, spec, name, {"N": len(handles)})
+
+    def filter(self, predicate: Callable[..., TensorLike], *, name: str | None = None) -> Dataset:
+        """The elements for which `predicate` gives True."""
+        trace, result = self._trace(predicate, "the predicate of filter")
+        body = trace.returning([trace.as_predicate(result)])
+        return self._calling("FilterDataset", "filter", "predicate", body, self._spec, name)
+
+    def map(self, function: Callable[..., Any], *, name: str | None = None) -> Dataset:
+        """What `function` gives for each element."""
+        trace, result = self._trace(function, "the function of map")
+        if result is None or isinstance(result, Dataset):
+            remedy = "return the new element" if result is None else "use flat_map"
+            raise invalid(f"the function of map returns {result!r}", remedy)
+        with trace.entered():
+            element = _as_element(tuple(result) if isinstance(result, list) else result, "map")
+        body = trace.returning(_nest.flatten(element))
+        return self._calling("MapDataset", "map", "f", body, _spec_of(element), name, preserve_cardinality=True)
+
+    def flat_map(self, function: Callable[..., Dataset], *, name: str | None = None) -> Dataset:
+        """The elements of the dataset that `function` gives for each element."""
+        trace, result = self._trace(function, "the function of flat_map")
+        if not isinstance(result, Dataset):
+            raise invalid(
+                f"the function of flat_map returns {result!r:.60}",
+                "return a dataset, such as opmesh.Dataset.from_tensor_slices(x), or use map",
+            )
+        return self._calling("FlatMapDataset", "flat_map", "f", trace.returning([result._handle]), result._spec, name)
+
+    def batch(self, batch_size: TensorLike, drop_remainder: bool = False, *, name: str | None = None) -> Dataset:
+        """Runs of elements of one shape, stacked along a new first axis. The last may be short, or be dropped."""
+        size = as_count(batch_size, "batch_size")
+        known = static_integer(size)
+        if known is not None and known < 1:
+            raise invalid(f"batch_size is {known}", "give a size of at least 1")
+        rows = known if drop_remainder else None
+        spec = _nest.map_leaves(
+            lambda spec: TensorSpec(spec.dtype, None if spec.shape is None else (rows, *spec.shape)), self._spec
+        )
+        return _stage("BatchDatasetV2", "batch", [self._handle, size, constant(bool(drop_remainder))], spec, name)
+
+    def take(self, count: TensorLike, *, name: str | None = None) -> Dataset:
+        """The first `count` elements, or all of them if it is -1."""
+        return self._counting("TakeDataset", "take", count, name)
+
+    def skip(self, count: TensorLike, *, name: str | None = None) -> Dataset:
+        """The elements after the first `count`."""
+        return self._counting("SkipDataset", "skip", count, name)
+
+    def repeat(self, count: TensorLike | None = None, *, name: str | None = None) -> Dataset:
+        """The elements `count` times over, or by default for ever."""
+        return self._counting("RepeatDataset", "repeat", _FOREVER if count is None else count, name)
+
+    def enumerate(self, start: TensorLike = 0, *, name: str | None = None) -> Dataset:
+        """Pairs of an int64 position and an element."""
+        positions = Dataset.range(start, _INT64_MAX)
+        handles, spec = [positions._handle, self._handle], (positions._spec, self._spec)
+        return _stage("ZipDataset", "enumerate", handles, spec, name, {"N": len(handles)})
+
+    def ignore_errors(self, *, name: str | None = None) -> Dataset:
+        """The elements, less those on which an earlier stage fails."""
+        return _stage("IgnoreErrorsDataset", "ignore_errors", [self._handle], self._spec, name)
+
+    def to_graph_def(self) -> GraphDef:
+        """A new message, in which the `_Retval` node named "dataset" receives the pipeline."""
+        require_top_level("a dataset's graph")
+        with placed(ANYWHERE):
+            result = apply("_Retval", [self._handle], {"T": DType.variant, "index": 0}, [], name="dataset")
+        ops = in_order([result], None)
+        for op in ops:
+            if op.op_type == "Placeholder" or op._variable is not None:
+                raise invalid(
+                    f"a dataset uses {op._variable if op._variable is not None else op.outputs[0]!r}, "
+                    "but a stream has neither feeds nor a session",
+                    "use a constant in its place",
+                )
+        return write_graph(ops, choose_names(ops, {}))
+
+    def SerializeToString(self) -> bytes:
+        """The bytes of the GraphDef. The same program always gives the same ones."""
+        return self._serialized
+
+    def __iter__(self) -> NoReturn:
+        raise invalid("a dataset only describes its elements", "write `for element in client.iterate(dataset)`")
+
+    def __repr__(self) -> str:
+        return f"<opmesh.Dataset of {self._spec!r}>"
+
+    @cached_property
+    def _serialized(self) -> bytes:
+        return self.to_graph_def().SerializeToString(deterministic=True)
+
+    def _trace(self, function: Callable[..., Any], description: str) -> tuple[Trace, Any]:
+        trace = Trace(description, _nest.flatten(self._spec))
+        return trace, trace.call(function, as_arguments(self._spec, trace.parameters))
+
+    def _calling(
+        self, op_type: str, label: str, function_attr: str, body: Body, spec: Any, name: str | None, **attrs: object
+    ) -> Dataset:
+        attrs[function_attr] = body.to_function(label, body.captures)
+        attrs["Targuments"] = [tensor.dtype for tensor in body.captures]
+        return _stage(op_type, label, [self._handle, *body.captures], spec, name, attrs)
+
+    def _counting(self, op_type: str, label: str, count: TensorLike, name: str | None) -> Dataset:
+        return _stage(op_type, label, [self._handle, as_count(count, f"the count of {label}")], self._spec, name)
+
+
+def _stage(
+    op_type: str,
+    label: str,
+    inputs: Sequence[Tensor],
+    spec: Any,
+    name: str | None,
+    attrs: Mapping[str, object] | None = None,
+    *,
+    types_attr: str = "output_types",
+) -> Dataset:
+    components = _nest.flatten(spec)
+    attrs = {
+        types_attr: [component.dtype for component in components],
+        "output_shapes": [ShapeAttr(component.shape) for component in components],
+        **(attrs or {}),
+    }
+    return Dataset(apply(op_type, inputs, attrs, [DATASET_HANDLE], name=name, label=label).outputs[0], spec)
+
+
+def _map_components(value: Any, convert: Callable[[Any], Any]) -> Any:
+    """Convert the leaves of an element, in which, as in tf.data, only tuples and dicts are structure."""
+    if not isinstance(value, tuple | dict):
+        return convert(value)
+    children = value.values() if isinstance(value, dict) else value
+    return _nest.rebuild(value, [_map_components(child, convert) for child in children])
+
+
+def _as_element(value: Any, user: str) -> Any:
+    element = _map_components(value, as_tensor)
+    if not _nest.flatten(element):
+        raise invalid(f"{user} would give elements with nothing in them", "give at least one tensor")
+    return element
+
+
+def _as_zipped(value: object) -> Any:
+    if isinstance(value, list):
+        return _map_components(tuple(value), _as_zipped)
+    if not isinstance(value, Dataset):
+        raise invalid(f"zip was given {value!r:.60}", "give datasets; Dataset.from_tensor_slices makes one")
+    return value
+
+
+def _spec_of(element: Any) -> Any:
+    return _nest.map_leaves(lambda tensor: TensorSpec(tensor.dtype, tensor.shape), element)
