@@ -78,6 +78,6 @@ def _match(pattern: bytes | Tensor) -> tuple[Tensor, Operation]:
     """The files that match, and a check that there are some: a mistyped path would give an empty stream."""
     files = compute("MatchingFiles", [as_tensor(pattern)], {}, Output("filenames", DType.string, (None,)))
     # Python joins these if the pattern is bytes, and the graph if it is a tensor.
-    message = as_tensor(b"no file matches '" + pattern + b"' on the workers; a relative path starts at their data root")
+    message = as_tensor(b"no file matches " + pattern + b" on the workers; a relative path starts at their data root")
     inputs, attrs = [size(files) > 0, message], {"T": [DType.string]}
     return files, apply("Assert", inputs, attrs, [], label="files_exist", effect=Effect.OBSERVES)
