@@ -1,3 +1,14 @@
-from opmesh_server.ops.core.definition import OpDef
+"""Ops on strings. They work on offsets and bytes, through Arrow or NumPy wherever those give TensorFlow's answer."""
 
-OPS: tuple[OpDef, ...] = ()
+from opmesh_server.ops.core.definition import OpDef
+from opmesh_server.ops.strings import joining, normalizing, numbers, reduce_join, regex, splitting, substrings
+
+OPS: tuple[OpDef, ...] = (
+    *joining.OPS,
+    *normalizing.OPS,
+    *numbers.OPS,
+    reduce_join.REDUCE_JOIN,
+    *regex.OPS,
+    *splitting.OPS,
+    *substrings.OPS,
+)
