@@ -1,0 +1,79 @@
+"""The activation functions of neural networks, and the gradient ops that training graphs pair with them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from opmesh._dtypes import DType
+from opmesh_server.ops.core.definition import Operator
+from opmesh_server.ops.core.scalar_functions import scalar_function
+from opmesh_server.ops.core.signature import FLOATS, REALS
+from opmesh_server.ops.maths.formulas import UNARY, Formula, Ports, calling, elementwise_op
+from opmesh_server.ops.maths.precision import INEXACT
+from opmesh_server.values.tensors import Tensor
+
+# From Klambauer et al., "Self-Normalizing Neural Networks", 2017.
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+@scalar_function
+def sigmoid(x: Tensor) -> Tensor:
+    return 1 / (1 + np.exp(-x))
+
+
+@scalar_function
+def softplus(x: Tensor) -> Tensor:
+    return np.maximum(x, 0) + np.log1p(np.exp(-abs(x)))  # Unlike log(1 + exp(x)), this cannot overflow.
+
+
+@scalar_function
+def softsign(x: Tensor) -> Tensor:
+    return x / (1 + abs(x))
+
+
+@scalar_function
+def elu(x: Tensor) -> Tensor:
+    return np.maximum(x, 0) + np.expm1(np.minimum(x, 0))
+
+
+@scalar_function
+def selu(x: Tensor) -> Tensor:
+    return _SELU_SCALE * (np.maximum(x, 0) + _SELU_ALPHA * np.expm1(np.minimum(x, 0)))
+
+
+def _leaky_relu(op: Operator) -> Formula:
+    alpha = op.attrs["alpha"]
+    return Formula(lambda x: np.where(x > 0, x, x * alpha))  # Not inlined: a graph's constants stay out of source.
+
+
+_ACTIVATION = Ports("features: T", "activations: T")
+_GRADIENT = Ports("y: T, dy: T", "z: T")
+# Each takes the output `y` of the forward op, and the gradient `dy` with respect to that.
+_GRADIENTS = {
+    "ReciprocalGrad": Formula(lambda y, dy: -dy * np.conj(y * y), "-{1} * ({0} * {0})"),
+    "RsqrtGrad": Formula(lambda y, dy: -0.5 * (dy * np.conj(y)) * np.conj(y * y), "-0.5 * ({1} * {0}) * ({0} * {0})"),
+    "SigmoidGrad": Formula(lambda y, dy: dy * np.conj(y * (1 - y)), "{1} * $T({0} * (1 - {0}))"),
+    "SqrtGrad": Formula(lambda y, dy: 0.5 * dy / np.conj(y), "0.5 * {1} / {0}"),
+    "TanhGrad": Formula(lambda y, dy: dy * np.conj(1 - y * y), "{1} * (1 - {0} * {0})"),
+}
+
+OPS = (
+    elementwise_op("Sigmoid", UNARY, {INEXACT: calling(sigmoid)}),
+    elementwise_op("Softplus", _ACTIVATION, {FLOATS: calling(softplus)}),
+    elementwise_op("Softsign", _ACTIVATION, {FLOATS: calling(softsign)}),
+    elementwise_op("Elu", _ACTIVATION, {FLOATS: calling(elu)}),
+    elementwise_op("Selu", _ACTIVATION, {FLOATS: calling(selu)}),
+    elementwise_op("LeakyRelu", _ACTIVATION, {FLOATS: _leaky_relu}, alpha=0.2, T=FLOATS.defaulting_to(DType.float32)),
+    elementwise_op("Relu", _ACTIVATION, {REALS: Formula(lambda x: np.maximum(x, 0), "$T(0) if {0} < 0 else {0}")}),
+    elementwise_op(
+        "Relu6",
+        _ACTIVATION,
+        {REALS: Formula(lambda x: x.clip(0, 6), "$T(0) if {0} < 0 else $T(6) if {0} > 6 else {0}")},
+    ),
+    elementwise_op(
+        "ReluGrad",
+        Ports("gradients: T, features: T", "backprops: T"),
+        {REALS: Formula(lambda gradients, features: gradients * (features > 0), "{0} * $T({1} > 0)")},
+    ),
+    *(elementwise_op(op_type, _GRADIENT, {INEXACT: formula}) for op_type, formula in _GRADIENTS.items()),
+)

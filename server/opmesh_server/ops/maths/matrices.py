@@ -1,0 +1,118 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from opmesh._dtypes import Shape, format_shape
+from opmesh._errors import invalid
+from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
+from opmesh_server.ops.core.shapes import broadcast
+from opmesh_server.ops.core.signature import NUMBERS
+from opmesh_server.ops.core.vectorizing import Vectorized, aligned
+from opmesh_server.ops.maths.checks import require_min_rank, require_same_shape, with_rank
+from opmesh_server.ops.maths.precision import HALF_FLOATS
+from opmesh_server.values.rows import BlockValue, Rows, element_shape
+from opmesh_server.values.tensors import Tensor
+
+# Gives the product's batch axes, which come before the last two, from those of the operands.
+BatchRule: TypeAlias = Callable[[Shape, Shape], Shape]
+
+
+def _same_batches(first: Shape, second: Shape) -> Shape:
+    require_same_shape(first, second, "its inputs' batches")
+    return first
+
+
+def _multiply(a: Tensor, b: Tensor) -> Tensor:
+    if b.ndim == 2:  # One large product, where np.matmul would make a small one for each matrix of the batch.
+        return (a.reshape(math.prod(a.shape[:-1]), a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[1])
+    return a @ b
+
+
+@dataclass(frozen=True, slots=True)
+class _Product:
+    """The rules of one kind of product."""
+
+    flip_attrs: tuple[str, str]  # Say whether to transpose each operand.
+    batches: BatchRule | None  # None for plain matrices. Batched products also conjugate what they transpose.
+
+    def shape(self, op: Operator, a: Shape, b: Shape) -> Shape:
+        first, second = (port.name for port in op.definition.signature.inputs)
+        if self.batches is None:
+            a, b = with_rank(a, 2, first), with_rank(b, 2, second)
+        require_min_rank(a, 2, first)
+        require_min_rank(b, 2, second)
+        if a is None or b is None:
+            return None
+        (height, inner), (other_inner, width) = (
+            shape[:-3:-1] if op.attrs[name] else shape[-2:] for shape, name in zip((a, b), self.flip_attrs, strict=True)
+        )
+        if inner != other_inner and None not in (inner, other_inner):
+            raise invalid(
+                f"it cannot multiply {format_shape(a)} by {format_shape(b)}: {inner} columns meet {other_inner} rows",
+                f"check their sizes, '{self.flip_attrs[0]}' and '{self.flip_attrs[1]}'",
+            )
+        batches = self.batches(a[:-2], b[:-2]) if self.batches else ()
+        return (*(batches or ()), height, width)
+
+    def create(self, op: Operator) -> Kernel:
+        multiply = self._create_unchecked(op)
+
+        def run(a: Tensor, b: Tensor) -> Tensor:
+            self.shape(op, a.shape, b.shape)
+            return multiply(a, b)
+
+        def run_plain(a: Tensor, b: Tensor) -> Tensor:
+            return a.dot(b) if a.ndim == b.ndim == 2 and a.shape[1] == b.shape[0] else run(a, b)
+
+        is_plain = not any(op.attrs[name] for name in self.flip_attrs) and "T" in op.attrs
+        return run_plain if is_plain and op.attrs["T"] not in HALF_FLOATS.allowed else run
+
+    def create_for_blocks(self, op: Operator) -> Kernel:
+        multiply = self._create_unchecked(op)
+
+        def run(a: BlockValue, b: BlockValue) -> Rows:
+            rank = len(self.shape(op, element_shape(a), element_shape(b)) or ())
+            return Rows(multiply(aligned(a, rank), aligned(b, rank)))
+
+        return run
+
+    def _create_unchecked(self, op: Operator) -> Kernel:
+        dtype = op.outputs[0].dtype
+        working = np.float32 if dtype in HALF_FLOATS.allowed else dtype.numpy
+        flip_a, flip_b = (op.attrs[name] for name in self.flip_attrs)
+
+        def prepared(x: Tensor, flip: bool) -> Tensor:
+            x = x.astype(working, copy=False)
+            return (x.mT.conj() if self.batches else x.mT) if flip else x
+
+        return lambda a, b: _multiply(prepared(a, flip_a), prepared(b, flip_b)).astype(dtype.numpy, copy=False)
+
+    def define(self, op_type: str, inputs: str, outputs: str, types: Mapping[str, object]) -> OpDef:
+        return OpDef(
+            op_type,
+            inputs,
+            outputs,
+            attrs={**types, **dict.fromkeys(self.flip_attrs, False)},
+            create=self.create,
+            infer_shape=lambda op: [self.shape(op, op.inputs[0].shape, op.inputs[1].shape)],
+            vectorize=Vectorized(self.create_for_blocks),
+        )
+
+
+_ADJOINTS = ("adj_x", "adj_y")
+
+OPS = (
+    _Product(("transpose_a", "transpose_b"), None).define("MatMul", "a: T, b: T", "product: T", {"T": NUMBERS}),
+    _Product(_ADJOINTS, _same_batches).define("BatchMatMul", "x: T, y: T", "output: T", {"T": NUMBERS}),
+    _Product(_ADJOINTS, broadcast).define("BatchMatMulV2", "x: T, y: T", "output: T", {"T": NUMBERS}),
+    _Product(_ADJOINTS, broadcast).define(
+        "BatchMatMulV3", "x: Ta, y: Tb", "output: Tout", dict.fromkeys(("Ta", "Tb", "Tout"), NUMBERS)
+    ),
+)
