@@ -1,3 +1,6 @@
-from opmesh_server.ops.core.definition import OpDef
+"""Ops that measure tensors or move their elements, whatever the dtype."""
 
-OPS: tuple[OpDef, ...] = ()
+from opmesh_server.ops.arrays import filling, gathering, joining, measuring, reordering, reshaping, scattering, slicing
+
+_MODULES = (measuring, reshaping, reordering, joining, slicing, gathering, scattering, filling)
+OPS = tuple(op for module in _MODULES for op in module.OPS)

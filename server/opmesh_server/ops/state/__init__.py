@@ -1,3 +1,5 @@
-from opmesh_server.ops.core.definition import OpDef
+"""Ops on resources: variables and lookup tables."""
 
-OPS: tuple[OpDef, ...] = ()
+from opmesh_server.ops.state import handles, tables, variables
+
+OPS = (*handles.OPS, *variables.OPS, *tables.OPS)

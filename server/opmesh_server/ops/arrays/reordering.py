@@ -1,0 +1,92 @@
+"""Ops that put a tensor's elements in another order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opmesh._dtypes import Shape
+from opmesh._errors import invalid
+from opmesh_server.ops.arrays.common import blockwise, unknown_sizes, vector_items
+from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
+from opmesh_server.ops.core.shapes import normalize_axis, same_as
+from opmesh_server.ops.core.signature import INDICES, TENSORS
+from opmesh_server.values.tensors import Tensor, rearrange
+
+
+def create_transpose(op: Operator, lead: int = 0) -> Kernel:
+    def transpose(x: Tensor, perm: Tensor) -> Tensor:
+        axes = [*range(lead), *(axis + lead for axis in _permutation(perm, x.ndim - lead))]
+        return rearrange(lambda array: array.transpose(axes), x)
+
+    return transpose
+
+
+def infer_transpose(op: Operator) -> Sequence[Shape]:
+    x, perm = op.inputs
+    if x.shape is None or perm.value is None:
+        return [unknown_sizes(x.rank)]
+    return [tuple(x.shape[axis] for axis in _permutation(perm.value, len(x.shape)))]
+
+
+def _permutation(perm: Tensor, rank: int) -> list[int]:
+    axes = [axis + rank if axis < 0 else axis for axis in vector_items(perm, "perm")]
+    if sorted(axes) != list(range(rank)):
+        raise invalid(f"{perm.tolist()} is not an order for {rank} axes", "name each axis once")
+    return axes
+
+
+def create_reverse(op: Operator, lead: int = 0) -> Kernel:
+    def reverse(x: Tensor, axis: Tensor) -> Tensor:
+        if x.ndim == lead or 0 in x.shape:
+            return x  # TensorFlow does not look at the axes then.
+        axes = [normalize_axis(each, x.ndim - lead) + lead for each in vector_items(axis, "axis")]
+        if len(set(axes)) < len(axes):
+            raise invalid(f"the axes {axis.tolist()} repeat", "name each axis once")
+        return rearrange(lambda array: np.flip(array, axes), x)
+
+    return reverse
+
+
+def create_roll(op: Operator, lead: int = 0) -> Kernel:
+    def roll(x: Tensor, shift: Tensor, axis: Tensor) -> Tensor:
+        if x.ndim == lead:
+            raise invalid("it cannot roll a scalar", "give it a tensor with at least one axis")
+        if shift.shape != axis.shape:
+            raise invalid(f"it has the shifts {shift.tolist()} for the axes {axis.tolist()}", "give one for each axis")
+        axes = [normalize_axis(each, x.ndim - lead) + lead for each in vector_items(axis, "axis", allow_scalar=True)]
+        return rearrange(lambda array: np.roll(array, shift.tolist(), axes), x)
+
+    return roll
+
+
+OPS = (
+    OpDef(
+        "Transpose",
+        "x: T, perm: Tperm",
+        "y: T",
+        attrs={"T": TENSORS, "Tperm": INDICES},
+        create=create_transpose,
+        infer_shape=infer_transpose,
+        vectorize=blockwise(create_transpose, "perm"),
+    ),
+    OpDef(
+        "ReverseV2",
+        "tensor: T, axis: Tidx",
+        "output: T",
+        attrs={"T": TENSORS, "Tidx": INDICES},
+        create=create_reverse,
+        infer_shape=same_as("tensor"),
+        vectorize=blockwise(create_reverse, "axis"),
+    ),
+    OpDef(
+        "Roll",
+        "input: T, shift: Tshift, axis: Taxis",
+        "output: T",
+        attrs={"T": TENSORS, "Tshift": INDICES, "Taxis": INDICES},
+        create=create_roll,
+        infer_shape=same_as("input"),
+        vectorize=blockwise(create_roll, "shift", "axis"),
+    ),
+)

@@ -1,0 +1,113 @@
+"""Ops on lookup tables."""
+
+from __future__ import annotations
+
+import numpy as np
+from grpc import StatusCode
+
+from opmesh._dtypes import DType, format_shape
+from opmesh._errors import Error, invalid
+from opmesh_server.ops.core.context import current_context
+from opmesh_server.ops.core.definition import Operator
+from opmesh_server.ops.core.shapes import same_as
+from opmesh_server.ops.core.signature import INDICES, STRING, TENSORS
+from opmesh_server.ops.core.vectorizing import on_rows
+from opmesh_server.ops.state.handles import NAMING_ATTRS, handle_of, resource_op
+from opmesh_server.values.resources import Handle
+from opmesh_server.values.tables import HashTable
+from opmesh_server.values.tensors import Tensor
+
+
+def require_table(handle: Handle, *dtypes: DType) -> HashTable:
+    """The handle's table, which must have the dtypes of keys and values if they are given."""
+    table = current_context().resources.find(handle, HashTable)
+    if table is None:
+        raise Error(StatusCode.NOT_FOUND, f"there is no table '{handle.name}'", "run the node that makes it first")
+    if dtypes and dtypes != (table.key_dtype, table.value_dtype):
+        raise invalid(
+            f"the table '{handle.name}' maps {table.key_dtype} to {table.value_dtype}, not {dtypes[0]} to {dtypes[1]}",
+            "make the dtypes agree",
+        )
+    return table
+
+
+def _open(op: Operator) -> Handle:
+    handle, dtypes = handle_of(op), (op.attrs["key_dtype"], op.attrs["value_dtype"])
+    current_context().resources.find_or_create(handle, HashTable, lambda: HashTable(*dtypes))
+    require_table(handle, *dtypes)
+    return handle
+
+
+def _import(op: Operator, handle: Handle, keys: Tensor, values: Tensor) -> None:
+    table = require_table(handle, op.inputs[1].dtype, op.inputs[2].dtype)
+    if keys.shape != values.shape or not keys.size:
+        raise invalid(
+            f"its keys and values have the shapes {format_shape(keys.shape)} and {format_shape(values.shape)}",
+            "give one value for each key, and at least one key",
+        )
+    table.fill(keys.ravel(), values.ravel())
+
+
+def _initialize(op: Operator, handle: Handle, keys: Tensor, values: Tensor) -> None:
+    if keys.ndim != 1:
+        raise invalid(f"its keys have the shape {format_shape(keys.shape)}", "give it a vector")
+    _import(op, handle, keys, values)
+
+
+def _find(op: Operator, handle: Handle, keys: Tensor, default: Tensor) -> Tensor:
+    table = require_table(handle, op.attrs["Tin"], op.attrs["Tout"])
+    if default.shape:
+        # TensorFlow takes a default in the shape of the keys too, and then uses only its first value.
+        if default.shape != keys.shape or not default.size:
+            raise invalid(f"its default value has the shape {format_shape(default.shape)}", "give it a scalar")
+        default = default.ravel()[0]
+    return table.find(keys, default)
+
+
+OPS = (
+    resource_op(
+        "HashTableV2",
+        "",
+        "table_handle: resource",
+        _open,
+        key_dtype=INDICES | STRING,
+        value_dtype=TENSORS,
+        **NAMING_ATTRS,
+    ),
+    resource_op(
+        "LookupTableImportV2", "table_handle: resource, keys: Tin, values: Tout", "", _import, Tin=TENSORS, Tout=TENSORS
+    ),
+    resource_op(
+        "InitializeTableV2",
+        "table_handle: resource, keys: Tkey, values: Tval",
+        "",
+        _initialize,
+        Tkey=TENSORS,
+        Tval=TENSORS,
+    ),
+    resource_op(
+        "LookupTableFindV2",
+        "table_handle: resource, keys: Tin, default_value: Tout",
+        "values: Tout",
+        _find,
+        infer_shape=same_as("keys"),
+        vectorize=on_rows(lambda op: op.kernel, shared=("table_handle", "default_value")),
+        Tin=TENSORS,
+        Tout=TENSORS,
+    ),
+    resource_op(
+        "LookupTableSizeV2",
+        "table_handle: resource",
+        "size: int64",
+        lambda op, handle: np.int64(require_table(handle).size),
+    ),
+    resource_op(
+        "LookupTableExportV2",
+        "table_handle: resource",
+        "keys: Tkeys, values: Tvalues",
+        lambda op, handle: require_table(handle, op.attrs["Tkeys"], op.attrs["Tvalues"]).export(),
+        infer_shape=lambda op: [(None,), (None,)],
+        Tkeys=TENSORS,
+        Tvalues=TENSORS,
+    ),
+)

@@ -1,0 +1,172 @@
+"""Ops on variables."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+from grpc import StatusCode
+
+from opmesh._dtypes import DType, format_shape
+from opmesh._errors import Error, invalid
+from opmesh_server.ops.arrays.common import checked_indices
+from opmesh_server.ops.arrays.gathering import gather, gather_nd
+from opmesh_server.ops.arrays.scattering import scatter_rows, scattered
+from opmesh_server.ops.core.context import current_context
+from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
+from opmesh_server.ops.core.shapes import unknown_shapes
+from opmesh_server.ops.core.signature import COMPLEX, FLOATS, INDICES, NUMBERS, REALS, TENSORS, Types
+from opmesh_server.ops.core.vectorizing import Vectorized
+from opmesh_server.ops.state.handles import NAMING_ATTRS, handle_of, resource_op
+from opmesh_server.values.resources import Handle
+from opmesh_server.values.rows import Rows
+from opmesh_server.values.strings import Strings
+from opmesh_server.values.tensors import Tensor, stack
+from opmesh_server.values.variables import Variable
+
+
+def _require_variable(handle: Handle, dtype: DType | None, code: StatusCode = StatusCode.NOT_FOUND) -> Variable:
+    """`code` is for a variable without a value. TensorFlow's depends on the op."""
+    variable = current_context().resources.find(handle, Variable)
+    if variable is None:
+        raise Error(
+            code, f"the variable '{handle.name}' has no value", "run its initialiser first, in the same session"
+        )
+    if dtype not in (variable.dtype, None):
+        raise invalid(f"the variable '{handle.name}' holds {variable.dtype}, not {dtype}", "make the dtypes agree")
+    return variable
+
+
+def _require_same_shape(value: Tensor, new: Tensor) -> None:
+    if value.shape != new.shape:
+        raise invalid(
+            f"it got the shape {format_shape(new.shape)}", f"give it the variable's, {format_shape(value.shape)}"
+        )
+
+
+def _is_initialized(op: Operator, handle: Handle) -> Tensor:
+    return np.bool_(current_context().resources.find(handle, Variable) is not None)
+
+
+def _read(op: Operator, handle: Handle) -> Tensor:
+    return _require_variable(handle, op.attrs["dtype"], StatusCode.FAILED_PRECONDITION).read()
+
+
+def _shape(op: Operator, handle: Handle) -> Tensor:
+    return _require_variable(handle, None).inspect(lambda value: np.array(value.shape, op.attrs["out_type"].numpy))
+
+
+def _assign(op: Operator, handle: Handle, new: Tensor) -> None:
+    def replace(value: Tensor) -> Tensor:
+        if op.attrs["validate_shape"]:
+            _require_same_shape(value, new)
+        return new
+
+    dtype = op.attrs["dtype"]
+    created = Variable(dtype, new)
+    if current_context().resources.find_or_create(handle, Variable, lambda: created) is not created:
+        _require_variable(handle, dtype).update(replace)
+
+
+def _combine(combine: np.ufunc, op: Operator, handle: Handle, change: Tensor) -> None:
+    def combined(value: Tensor) -> Tensor:
+        _require_same_shape(value, change)
+        return combine(value, change)
+
+    _require_variable(handle, op.inputs[-1].dtype).update(combined)
+
+
+def _descend(op: Operator, handle: Handle, alpha: Tensor, delta: Tensor) -> None:
+    if alpha.shape:
+        raise invalid(f"its learning rate has the shape {format_shape(alpha.shape)}", "give it a scalar")
+    _combine(np.subtract, op, handle, alpha * delta)
+
+
+def _gather(op: Operator, handle: Handle, indices: Tensor) -> Tensor:
+    axis = op.attrs["batch_dims"]
+    if axis < 0:
+        raise invalid(f"its batch_dims is {axis}", "make it 0 or more")
+    return _require_variable(handle, op.attrs["dtype"]).inspect(lambda value: gather(value, indices, axis, axis))
+
+
+def create_block_gather(op: Operator) -> Kernel:
+    def run(handle: Handle, indices: Rows) -> Rows:
+        if op.attrs["batch_dims"]:
+            return Rows(stack([op.kernel(handle, own) for own in indices.values]))
+        return Rows(op.kernel(handle, indices.values))
+
+    return run
+
+
+def _gather_nd(op: Operator, handle: Handle, indices: Tensor) -> Tensor:
+    return gather_nd(_require_variable(handle, op.attrs["dtype"]).read(), indices)
+
+
+def _scatter(combine: np.ufunc | None, op: Operator, handle: Handle, indices: Tensor, updates: Tensor) -> None:
+    def changed(value: Tensor) -> Tensor:
+        if not value.ndim or updates.shape not in ((), indices.shape + value.shape[1:]):
+            raise invalid(
+                f"updates {format_shape(updates.shape)} at indices {format_shape(indices.shape)} "
+                f"do not suit the variable's shape {format_shape(value.shape)}",
+                "give one row for each index, or a scalar",
+            )
+        write = scattered if isinstance(value, Strings) else scatter_rows
+        return write(value, checked_indices(indices, len(value)), updates, combine)
+
+    _require_variable(handle, op.attrs["dtype"]).update_in_place(changed)
+
+
+def _scatter_op(op_type: str, combine: np.ufunc | None, types: Types) -> OpDef:
+    inputs = "resource: resource, indices: Tindices, updates: dtype"
+    return resource_op(op_type, inputs, "", partial(_scatter, combine), dtype=types, Tindices=INDICES)
+
+
+_VALUE = "resource: resource, value: dtype"
+_AT_INDICES = "resource: resource, indices: Tindices"
+
+OPS = (
+    resource_op("VarHandleOp", "", "resource: resource", handle_of, **NAMING_ATTRS),
+    resource_op("VarIsInitializedOp", "resource: resource", "is_initialized: bool", _is_initialized),
+    resource_op(
+        "ReadVariableOp", "resource: resource", "value: dtype", _read, infer_shape=unknown_shapes, dtype=TENSORS
+    ),
+    resource_op(
+        "VariableShape",
+        "input: resource",
+        "output: out_type",
+        _shape,
+        infer_shape=lambda op: [(None,)],
+        out_type=INDICES,
+    ),
+    resource_op("AssignVariableOp", _VALUE, "", _assign, dtype=TENSORS, validate_shape=False),
+    resource_op("AssignAddVariableOp", _VALUE, "", partial(_combine, np.add), dtype=NUMBERS),
+    resource_op("AssignSubVariableOp", _VALUE, "", partial(_combine, np.subtract), dtype=NUMBERS),
+    resource_op("ResourceApplyGradientDescent", "var: resource, alpha: T, delta: T", "", _descend, T=FLOATS | COMPLEX),
+    resource_op(
+        "ResourceGather",
+        _AT_INDICES,
+        "output: dtype",
+        _gather,
+        infer_shape=unknown_shapes,
+        vectorize=Vectorized(create_block_gather),
+        dtype=TENSORS,
+        Tindices=INDICES,
+        batch_dims=0,
+    ),
+    resource_op(
+        "ResourceGatherNd",
+        _AT_INDICES,
+        "output: dtype",
+        _gather_nd,
+        infer_shape=unknown_shapes,
+        dtype=TENSORS,
+        Tindices=INDICES,
+    ),
+    _scatter_op("ResourceScatterUpdate", None, TENSORS),
+    _scatter_op("ResourceScatterAdd", np.add, NUMBERS),
+    _scatter_op("ResourceScatterSub", np.subtract, NUMBERS),
+    _scatter_op("ResourceScatterMul", np.multiply, NUMBERS),
+    _scatter_op("ResourceScatterDiv", np.divide, FLOATS | COMPLEX),
+    _scatter_op("ResourceScatterMin", np.minimum, REALS),
+    _scatter_op("ResourceScatterMax", np.maximum, REALS),
+)
