@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow.compute as pc
+from grpc import StatusCode
 
 from opmesh._dtypes import Shape, format_shape, shapes_compatible
-from opmesh._errors import invalid
+from opmesh._errors import Error, invalid
 from opmesh._strings_codec import offsets_from_lengths
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
 from opmesh_server.ops.core.shapes import scalar_item
@@ -84,7 +85,8 @@ def create_segment_join(op: Operator) -> Kernel:
 def _check_segments(shape: tuple[int, ...], block_of_ids: Tensor, count: int) -> None:
     ids_shape = block_of_ids.shape[1:]
     if not ids_shape or shape[: len(ids_shape)] != ids_shape:
-        raise invalid(
+        raise Error(
+            StatusCode.OUT_OF_RANGE if len(ids_shape) > len(shape) else StatusCode.INVALID_ARGUMENT,
             f"the segment ids have the shape {format_shape(ids_shape)} and the strings {format_shape(shape)}",
             "give one id for each position along the first axis, or the first few",
         )

@@ -66,10 +66,10 @@ def _respell_float(text: bytes) -> bytes:
 
 def verify_as_string(op: Operator) -> None:
     dtype, attrs = op.attrs["T"], op.attrs
-    if dtype not in _FRACTIONAL:
-        if attrs["scientific"] or attrs["shortest"] or (attrs["precision"] >= 0 and dtype is not DType.string):
-            raise invalid(f"'precision', 'scientific' and 'shortest' do not apply to {dtype}", "leave them unset")
-    elif attrs["scientific"] and attrs["shortest"]:
+    has_float_format = attrs["scientific"] or attrs["shortest"] or attrs["precision"] >= 0
+    if has_float_format and dtype not in _FRACTIONAL and dtype is not DType.string:
+        raise invalid(f"'precision', 'scientific' and 'shortest' do not apply to {dtype}", "leave them unset")
+    if attrs["scientific"] and attrs["shortest"]:
         raise invalid("both 'scientific' and 'shortest' are set", "choose one")
     _verify_fill(op)
 
@@ -89,7 +89,8 @@ def create_as_string(op: Operator) -> Kernel:
 
 def _formatter(op: Operator) -> Callable[[Any], bytes]:
     """Formats one Python value as C's printf would. The attribute 'fill' is really one of printf's flags."""
-    dtype, flag, precision = op.attrs["T"], op.attrs["fill"], op.attrs["precision"]
+    dtype, precision = op.attrs["T"], op.attrs["precision"]
+    flag: bytes = op.attrs["fill"]
     if dtype is DType.bool:
         return lambda value: b"true" if value else b"false"
     if dtype in UNSIGNED.allowed:

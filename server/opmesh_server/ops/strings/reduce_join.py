@@ -1,7 +1,7 @@
 """ReduceJoin: joins a tensor's strings along some of its axes.
 
 Every case is the same two steps: transpose so that the joined axes come last, then join runs of neighbours. A few
-strings go through Python, a block of them through Arrow, and a large tensor through a loop that does both steps at once.
+strings go through Python, a block of them through Arrow, and a large tensor through a loop that does both at once.
 """
 
 from __future__ import annotations

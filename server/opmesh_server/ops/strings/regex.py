@@ -35,10 +35,10 @@ def replace(strings: Strings, pattern: bytes, rewrite: bytes, everywhere: bool) 
 @lru_cache(maxsize=256)
 def _nestable(pattern: bytes) -> bytes:
     """The pattern, checked, in a form that can stand between parentheses."""
-    if fault := _fault(pattern):
+    if fault := _fault(pc.match_substring_regex, pattern):
         raise invalid(f"the pattern {pattern!r:.80} is malformed: {fault}", "write it in the syntax of RE2")
     # A quotation may run to the end of a pattern, and would then swallow the closing parenthesis.
-    return pattern + rb"\E" if _fault(b"(%b)" % pattern) else pattern
+    return pattern + rb"\E" if _fault(pc.match_substring_regex, b"(%b)" % pattern) else pattern
 
 
 @lru_cache(maxsize=256)
@@ -48,7 +48,7 @@ def _replace_options(pattern: bytes, rewrite: bytes, everywhere: bool) -> pc.Rep
     escapes = list(_ESCAPE.finditer(rewrite))
     last_group = max((int(escape[1]) for escape in escapes if escape[1].isdigit()), default=0)
     unknown = next((escape for escape in escapes if not escape[1].isdigit() and escape[1] != b"\\"), None)
-    if _fault(pattern, rb"\%d" % last_group) or (unknown and not everywhere):
+    if _fault(pc.replace_substring_regex, pattern, rb"\%d" % last_group) or (unknown and not everywhere):
         return None
     if everywhere:
         return pc.ReplaceSubstringOptions(pattern, rewrite[: unknown.start()] if unknown else rewrite)
@@ -60,9 +60,10 @@ def _replace_options(pattern: bytes, rewrite: bytes, everywhere: bool) -> pc.Rep
     return pc.ReplaceSubstringOptions(rb"\A(\C*?)(%b)" % pattern, rb"\1" + shifted)
 
 
-def _fault(pattern: bytes, rewrite: bytes = b"") -> str:
+def _fault(kernel: Kernel, *arguments: bytes) -> str:
+    """Why this Arrow kernel refuses its pattern or rewrite, if it does."""
     try:
-        pc.replace_substring_regex(as_text(Strings.scalar(b"")), pattern, rewrite)
+        kernel(as_text(Strings.scalar(b"")), *arguments)
     except pa.ArrowInvalid as error:
         return str(error).removeprefix("Invalid regular expression: ")
     return ""
