@@ -35,10 +35,10 @@ def _integer_power(x: Tensor, y: Tensor) -> Tensor:
 
 @scalar_function
 def power_by_squaring(x: Tensor, y: Tensor) -> Tensor:
-    # numba's own `**` goes through floats for a large exponent, so it does not wrap.
+    # numba's own `**` goes through floats for a large exponent, so it does not wrap. Only unsigned `x` is sure to.
     if y < 0:
         raise ValueError
-    result = x * 0 + 1
+    result = np.uint64(1)
     while y:
         if y & 1:
             result = result * x
@@ -97,7 +97,7 @@ OPS = (
         "Pow",
         BINARY,
         {
-            SIGNED: Formula(_integer_power, "power_by_squaring({0}, {1})"),
+            SIGNED: Formula(_integer_power, "$T(power_by_squaring(np.uint64({0}), {1}))"),
             FLOATS: Formula(_float_power, "{0} ** {1}"),
             COMPLEX: Formula(np.power),
         },

@@ -29,24 +29,25 @@ _SHORT_ROW = 8
 
 
 def _folding(ufunc: np.ufunc, dtype: DType) -> Reducer:
+    fold: Kernel = ufunc.reduce
     initial = identity_of(ufunc, dtype)
     # Without a dtype, NumPy would widen small integers and not wrap them.
-    return lambda x, axes, keep: ufunc.reduce(x, axes, x.dtype, None, keep, initial)
+    return lambda x, axes, keep: fold(x, axes, x.dtype, None, keep, initial)
 
 
 def _mean(dtype: DType) -> Reducer:
     def of_floats(x: Tensor, axes: Axes, keep: bool) -> Tensor:
-        return np.add.reduce(x, axes, keepdims=keep) / math.prod([x.shape[axis] for axis in axes])
+        return x.sum(axes, keepdims=keep) / math.prod([x.shape[axis] for axis in axes])
 
     def of_integers(x: Tensor, axes: Axes, keep: bool) -> Tensor:
-        total = np.add.reduce(x, axes, np.int64 if dtype in SIGNED.allowed else np.uint64, keepdims=keep)
+        total = x.sum(axes, np.int64 if dtype in SIGNED.allowed else np.uint64, keepdims=keep)
         return truncated_quotients(total, math.prod([x.shape[axis] for axis in axes]) or 1).astype(dtype.numpy)
 
     return of_integers if dtype in INTEGERS.allowed else of_floats
 
 
 def _euclidean_norm(dtype: DType) -> Reducer:
-    return lambda x, axes, keep: np.sqrt(np.add.reduce(x * x.conj(), axes, keepdims=keep)).astype(x.dtype)
+    return lambda x, axes, keep: np.sqrt((x * x.conj()).sum(axes, keepdims=keep)).astype(x.dtype)
 
 
 @lru_cache(maxsize=1024)
