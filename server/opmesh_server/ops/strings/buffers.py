@@ -8,7 +8,6 @@ from itertools import accumulate, pairwise
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from opmesh._strings_codec import Bytes
 from opmesh_server.values.strings import Strings
@@ -87,8 +86,3 @@ def ranges(starts: Indices, counts: Indices) -> Indices:
     positions: Indices = np.repeat(starts + counts - np.cumsum(counts), counts)
     positions += np.arange(positions.size)
     return positions
-
-
-def words_at_each_byte(data: Bytes) -> NDArray[np.uint64]:
-    """A view whose item `i` is the eight bytes from `data[i]` on, so that a loop can move them in one step."""
-    return np.ndarray(max(data.size - 7, 0), "<u8", data, strides=(1,))

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
+
+from opmesh._strings_codec import Bytes
 
 
 def reads(dtype: str, layout: str = "C") -> str:
@@ -16,8 +18,13 @@ def reads(dtype: str, layout: str = "C") -> str:
     return f"Array({dtype}, 1, '{layout}', readonly=True)"
 
 
-def writes(dtype: str, layout: str = "C") -> str:
-    return f"Array({dtype}, 1, '{layout}')"
+def writes(dtype: str) -> str:
+    return f"Array({dtype}, 1, 'C')"
+
+
+def copy_bytes(target: Bytes, to: int, source: Bytes, start: int, size: int) -> None:
+    """In a compiled loop this is a bare memcpy, so the caller must keep within both arrays."""
+    target[to : to + size] = source[start : start + size]
 
 
 class Loop:
@@ -37,11 +44,28 @@ class Loop:
 
     @cached_property
     def _compiled(self) -> Any:
-        import numba.extending
-
+        numba = _load_numba()
         for helper in self._helpers:
             numba.extending.register_jitable(helper)
         try:
             return numba.njit(self._signature, nogil=True, cache=True)(self._function)
         except (RuntimeError, OSError):  # There is nowhere to keep the cache, as in a read-only container.
             return numba.njit(self._signature, nogil=True)(self._function)
+
+
+@cache
+def _load_numba() -> Any:
+    import numba.core.cgutils
+    import numba.extending
+
+    def emit_memcpy(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        target, to, source, start, size = arguments
+        target = context.make_array(signature.args[0])(context, builder, target).data
+        source = context.make_array(signature.args[2])(context, builder, source).data
+        numba.core.cgutils.raw_memcpy(builder, builder.gep(target, [to]), builder.gep(source, [start]), size, 1)
+        return context.get_dummy_value()
+
+    vector, index = numba.types.Array, numba.int64
+    numba.extending.type_callable(copy_bytes)(lambda context: lambda target, to, source, start, size: numba.void)
+    numba.extending.lower_builtin(copy_bytes, vector, index, vector, index, index)(emit_memcpy)
+    return numba

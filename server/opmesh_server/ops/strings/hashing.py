@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from opmesh._errors import invalid
 from opmesh_server.ops.core.definition import Kernel, Operator
-from opmesh_server.ops.strings.buffers import from_zero, words_at_each_byte
+from opmesh_server.ops.strings.buffers import from_zero
 from opmesh_server.ops.strings.compiling import Loop, reads, writes
 from opmesh_server.ops.strings.family import mapping_op
 from opmesh_server.values.strings import Strings
@@ -31,7 +31,8 @@ _SEED = np.uint64(81)
 
 def fingerprint64(strings: Strings) -> Words:
     strings = from_zero(strings)
-    words = words_at_each_byte(np.concatenate([strings.data, np.zeros(8, np.uint8)]))
+    padded = np.concatenate([strings.data, np.zeros(8, np.uint8)])
+    words: Words = np.ndarray(strings.data.size, "<u8", padded, strides=(1,))  # The eight bytes from each byte on.
     starts, stops = strings.offsets[:-1], strings.offsets[1:]
     classes = np.searchsorted(_LONGEST_OF_CLASS, stops - starts)
     hashes = np.empty(strings.size, np.uint64)

@@ -83,6 +83,8 @@ def create_segment_join(op: Operator) -> Kernel:
 
 
 def _check_segments(shape: tuple[int, ...], block_of_ids: Tensor, count: int) -> None:
+    if count < 0:
+        raise invalid(f"the number of segments is {count}", "make it 0 or more")
     ids_shape = block_of_ids.shape[1:]
     if not ids_shape or shape[: len(ids_shape)] != ids_shape:
         raise Error(
@@ -90,8 +92,6 @@ def _check_segments(shape: tuple[int, ...], block_of_ids: Tensor, count: int) ->
             f"the segment ids have the shape {format_shape(ids_shape)} and the strings {format_shape(shape)}",
             "give one id for each position along the first axis, or the first few",
         )
-    if count < 0:
-        raise invalid(f"the number of segments is {count}", "make it 0 or more")
     if (outside := block_of_ids[(block_of_ids < 0) | (block_of_ids >= count)]).size:
         raise invalid(f"there is no segment {outside[0]} among {count}", "segments count from 0")
 

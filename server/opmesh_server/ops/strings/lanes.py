@@ -1,0 +1,104 @@
+"""Transposes a large string tensor and joins its runs, in one compiled pass over the bytes.
+
+The transposed tensor is seen as lanes: stretches of one result whose strings lie evenly apart in the input. The loops
+visit the lanes tile by tile, because a whole lane at a time would fetch each cache line of the input many times.
+They cast indices to unsigned because numba otherwise tests each for being negative.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from opmesh._strings_codec import Bytes, Offsets
+from opmesh_server.ops.strings.compiling import Loop, copy_bytes, reads, writes
+from opmesh_server.values.strings import Strings
+from opmesh_server.values.tensors import Indices
+
+_TILE_LANES, _TILE_STRINGS = 256, 32
+_SHORT = 16  # The bytes that one instruction can move.
+
+
+def transpose_and_join(strings: Strings, order: tuple[int, ...], run_length: int, separator: bytes) -> Strings:
+    """Join each `run_length` strings of the tensor whose axes are in this order. Runs must hold two or more."""
+    *outer, (length, step) = _strided_axes(strings.shape, order, run_length)
+    firsts = np.zeros(1, np.int64)
+    for size, stride in outer:
+        firsts = np.add.outer(firsts, np.arange(0, size * stride, stride)).ravel()
+    per_run = run_length // length
+
+    bounds = np.zeros(firsts.size + 1, np.int64)
+    _MEASURE(strings.offsets, firsts, length, step, per_run, len(separator), bounds)
+    joined = np.empty(bounds[-1], np.uint8)
+    padded = np.frombuffer(separator + bytes(_SHORT), np.uint8)
+    _COPY(strings.offsets, firsts, length, step, bounds, strings.data, padded, joined)
+    return Strings(np.ascontiguousarray(bounds[::per_run]), joined, (strings.size // run_length,))
+
+
+def _strided_axes(shape: tuple[int, ...], order: tuple[int, ...], run_length: int) -> list[tuple[int, int]]:
+    """The size and stride of each axis of the transposed tensor. The last ones are merged, to make the lanes long."""
+    axes = [(shape[axis], math.prod(shape[axis + 1 :])) for axis in order if shape[axis] != 1]
+    length, step = axes.pop()
+    while length < run_length and axes[-1][1] == length * step:
+        length *= axes.pop()[0]
+    return [*axes, (length, step)]
+
+
+def _measure(
+    offsets: Offsets, firsts: Indices, length: int, step: int, per_run: int, separator_size: int, bounds: Offsets
+) -> None:
+    """Find where each lane starts in the output. A separator follows every string but the last of a run."""
+    if step == 1:
+        for lane in range(firsts.size):
+            bounds[lane + 1] = offsets[np.uint64(firsts[lane] + length)] - offsets[np.uint64(firsts[lane])]
+    else:
+        for first_lane in range(0, firsts.size, _TILE_LANES):
+            for first_string in range(0, length, _TILE_STRINGS):
+                for lane in range(first_lane, min(first_lane + _TILE_LANES, firsts.size)):
+                    size, at = 0, firsts[lane] + first_string * step
+                    for _ in range(min(_TILE_STRINGS, length - first_string)):
+                        size += offsets[np.uint64(at + 1)] - offsets[np.uint64(at)]
+                        at += step
+                    bounds[lane + 1] += size
+    lanes_left, total = per_run, 0
+    for lane in range(firsts.size):
+        total += bounds[lane + 1] + length * separator_size
+        lanes_left -= 1
+        if not lanes_left:
+            lanes_left, total = per_run, total - separator_size
+        bounds[lane + 1] = total
+
+
+def _copy(
+    offsets: Offsets, firsts: Indices, length: int, step: int, bounds: Offsets, data: Bytes, padded: Bytes, out: Bytes
+) -> None:
+    """Fill in the lanes. `padded` is the separator, followed by `_SHORT` spare bytes."""
+    separator_size = padded.size - _SHORT
+    tile_strings = length if step == 1 else _TILE_STRINGS
+    cursors = np.empty(_TILE_LANES, np.int64)
+    for first_lane in range(0, firsts.size, _TILE_LANES):
+        for first_string in range(0, length, tile_strings):
+            for lane in range(first_lane, min(first_lane + _TILE_LANES, firsts.size)):
+                to = cursors[np.uint64(lane - first_lane)] if first_string else bounds[np.uint64(lane)]
+                at, end = firsts[np.uint64(lane)] + first_string * step, bounds[np.uint64(lane + 1)]
+                # Lanes that fit in one tile are written in order, so each may spill into the next.
+                room = out.size if length <= tile_strings else end
+                last_roomy = room - 2 * _SHORT if separator_size <= _SHORT else -1
+                for _ in range(min(tile_strings, length - first_string)):
+                    start = offsets[np.uint64(at)]
+                    size = offsets[np.uint64(at + 1)] - start
+                    if size <= _SHORT and start + _SHORT <= data.size and to <= last_roomy:
+                        # A copy of fixed size takes no call and no branch. What follows overwrites the excess.
+                        copy_bytes(out, to, data, start, _SHORT)
+                        copy_bytes(out, to + size, padded, 0, _SHORT)
+                    else:
+                        copy_bytes(out, to, data, start, size)
+                        copy_bytes(out, to + size, padded, 0, min(separator_size, end - to - size))
+                    to, at = to + size + separator_size, at + step
+                cursors[np.uint64(lane - first_lane)] = to
+
+
+_LANES = (reads("int64"), reads("int64"), "int64", "int64")
+_MEASURE = Loop(_measure, [*_LANES, "int64", "int64", writes("int64")])
+_COPY = Loop(_copy, [*_LANES, reads("int64"), reads("uint8"), reads("uint8"), writes("uint8")])
