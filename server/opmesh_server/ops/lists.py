@@ -10,7 +10,7 @@ import numpy as np
 
 from opmesh._dtypes import Shape, format_shape, shapes_compatible
 from opmesh._errors import invalid
-from opmesh_server.ops.arrays.common import merged, sizes_in, vector_items
+from opmesh_server.ops.arrays.common import merged, partial_shape_in, sizes_in
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator, ShapeRule
 from opmesh_server.ops.core.shapes import scalar_item, scalar_shapes
 from opmesh_server.ops.core.signature import INDICES, TENSORS
@@ -24,21 +24,23 @@ from opmesh_server.values.tensors import Tensor, Value
 
 def _empty(op: Operator, element_shape: Tensor, max_num_elements: Tensor) -> TensorList:
     limit = scalar_item(max_num_elements, "max_num_elements")
-    return TensorList(op.attrs["element_dtype"], _read_shape(element_shape), 0, None if limit == -1 else limit)
+    return TensorList(op.attrs["element_dtype"], partial_shape_in(element_shape), 0, None if limit == -1 else limit)
 
 
 def _reserve(op: Operator, element_shape: Tensor, num_elements: Tensor) -> TensorList:
-    return TensorList(op.attrs["element_dtype"], _read_shape(element_shape), _read_length(num_elements, "num_elements"))
+    return TensorList(
+        op.attrs["element_dtype"], partial_shape_in(element_shape), _read_length(num_elements, "num_elements")
+    )
 
 
 def _from_tensor(op: Operator, tensor: Tensor, element_shape: Tensor) -> TensorList:
-    shape = _read_shape(element_shape)
+    shape = partial_shape_in(element_shape)
     _require_rows(tensor, shape)
     return TensorList.of(op.attrs["element_dtype"], shape, tensor)
 
 
 def _split(op: Operator, tensor: Tensor, element_shape: Tensor, lengths: Tensor) -> TensorList:
-    shape, counts = _read_shape(element_shape), sizes_in(lengths, "lengths")
+    shape, counts = partial_shape_in(element_shape), sizes_in(lengths, "lengths")
     _require_rows(tensor, _row_shape(shape))
     if sum(counts) != len(tensor):
         raise invalid(f"its lengths add up to {sum(counts)}", f"make them cover the tensor's {len(tensor)} rows")
@@ -102,10 +104,10 @@ def _get_item(op: Operator, handle: Value, index: Tensor, element_shape: Tensor)
     _require_index(source, at)
     item = source.get(at)
     if item is None:
-        shape = merged(source.element_shape, _read_shape(element_shape))
+        shape = merged(source.element_shape, partial_shape_in(element_shape))
         return tensors.zeros(_common_shape(shape, source.items() if _is_partial(shape) else ()), source.dtype)
     # TensorFlow trusts the stated shape. Checking it makes it certain, so that the ops after this one can rely on it.
-    _require_fit(item.shape, _read_shape(element_shape))
+    _require_fit(item.shape, partial_shape_in(element_shape))
     return item
 
 
@@ -132,7 +134,7 @@ def _gather(op: Operator, handle: Value, indices: Tensor, element_shape: Tensor)
 
 
 def _stacked(source: TensorList, items: Sequence[Tensor | None], element_shape: Tensor) -> Tensor:
-    shape = _common_shape(merged(source.element_shape, _read_shape(element_shape)), items)
+    shape = _common_shape(merged(source.element_shape, partial_shape_in(element_shape)), items)
     if not items:
         return tensors.zeros((0, *shape), source.dtype)
     blank = tensors.zeros(shape, source.dtype)
@@ -140,13 +142,14 @@ def _stacked(source: TensorList, items: Sequence[Tensor | None], element_shape: 
 
 
 def _concat(op: Operator, handle: Value, element_shape: Tensor, leading_dims: Tensor) -> tuple[Tensor, Tensor]:
-    source, stated = _as_list(op, handle), _read_shape(element_shape)
+    source, stated = _as_list(op, handle), partial_shape_in(element_shape)
     items = source.items()
     shapes = {item.shape for item in items if item is not None}
-    row_shape = _require_known(reduce(merged, map(_row_shape, shapes), _row_shape(stated)))
+    declared = merged(_row_shape(stated), _row_shape(source.element_shape))
+    row_shape = _require_known(reduce(merged, map(_row_shape, shapes), declared))
     # An item that was never set is as long as is stated, or as the others if they alone tell the shape and agree.
     usual = stated[0] if stated else None
-    if usual is None and len(shapes) == 1 and _is_partial(_row_shape(stated)):
+    if usual is None and len(shapes) == 1 and _is_partial(declared):
         usual = shapes.pop()[0]
     fallbacks = leading_dims.ravel().tolist() if usual is None else [usual] * len(items)
     for index, item in enumerate(items):
@@ -164,17 +167,6 @@ def _as_list(op: Operator, value: Value) -> TensorList:
     if value.dtype is not op.attrs.get("element_dtype", value.dtype):
         raise invalid(f"the list holds {value.dtype}, not {op.attrs['element_dtype']}", "make the dtypes agree")
     return value
-
-
-def _read_shape(tensor: Tensor) -> Shape:
-    if tensor.ndim == 0 and tensor == -1:
-        return None
-    sizes = vector_items(tensor, "element_shape")
-    if not sizes:
-        return ()
-    if min(sizes) < -1:
-        raise invalid(f"its element shape is {sizes}", "use -1 for a size that is unknown")
-    return tuple([None if size == -1 else size for size in sizes])
 
 
 def _read_length(tensor: Tensor, name: str) -> int:
@@ -220,7 +212,7 @@ def _require_rows(tensor: Tensor, row_shape: Shape) -> None:
 
 def _stated_shape(op: Operator) -> Shape:
     stated = op.inputs[op.input_positions("element_shape")[0]].value
-    return None if stated is None else _read_shape(stated)
+    return None if stated is None else partial_shape_in(stated)
 
 
 def _infer_stacked(op: Operator) -> Sequence[Shape]:

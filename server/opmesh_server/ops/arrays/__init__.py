@@ -1,6 +1,30 @@
 """Ops that measure tensors or move their elements, whatever the dtype."""
 
-from opmesh_server.ops.arrays import filling, gathering, joining, measuring, reordering, reshaping, scattering, slicing
+from opmesh_server.ops.arrays import (
+    filling,
+    gathering,
+    joining,
+    measuring,
+    padding,
+    ragged,
+    reordering,
+    reshaping,
+    scattering,
+    selecting,
+    slicing,
+)
 
-_MODULES = (measuring, reshaping, reordering, joining, slicing, gathering, scattering, filling)
+_MODULES = (
+    measuring,
+    reshaping,
+    reordering,
+    joining,
+    slicing,
+    gathering,
+    scattering,
+    selecting,
+    filling,
+    padding,
+    ragged,
+)
 OPS = tuple(op for module in _MODULES for op in module.OPS)

@@ -45,6 +45,18 @@ def sizes_in(tensor: Tensor, name: str, allow_scalar: bool = False) -> tuple[int
     return tuple(sizes)
 
 
+def partial_shape_in(tensor: Tensor, name: str = "element_shape") -> Shape:
+    """The shape that an input holds, with -1 for an unknown size, or as a scalar for an unknown rank."""
+    if tensor.ndim == 0 and tensor == -1:
+        return None
+    sizes = vector_items(tensor, name)
+    if not sizes:
+        return ()
+    if min(sizes) < -1:
+        raise invalid(f"its input '{name}' is {sizes}", "use -1 for a size that is unknown")
+    return tuple([None if size == -1 else size for size in sizes])
+
+
 def unknown_sizes(rank: int | None) -> Shape:
     return None if rank is None or not 0 <= rank <= _MAX_RANK else (None,) * rank
 

@@ -39,12 +39,10 @@ def _permutation(perm: Tensor, rank: int) -> list[int]:
 
 def create_reverse(op: Operator, lead: int = 0) -> Kernel:
     def reverse(x: Tensor, axis: Tensor) -> Tensor:
-        if x.ndim == lead or 0 in x.shape:
-            return x  # TensorFlow does not look at the axes then.
         axes = [normalize_axis(each, x.ndim - lead) + lead for each in vector_items(axis, "axis")]
         if len(set(axes)) < len(axes):
             raise invalid(f"the axes {axis.tolist()} repeat", "name each axis once")
-        return rearrange(lambda array: np.flip(array, axes), x)
+        return rearrange(lambda array: np.flip(array, tuple(axes)), x)
 
     return reverse
 

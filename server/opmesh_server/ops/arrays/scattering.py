@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial, reduce
+from operator import setitem
+from typing import TypeAlias
 
 import numpy as np
 
@@ -24,26 +27,27 @@ from opmesh_server.ops.core.shapes import same_as, unknown_shapes
 from opmesh_server.ops.core.signature import BOOL, INDICES, NUMBERS, REALS, TENSORS, Types
 from opmesh_server.ops.core.vectorizing import PerElement
 from opmesh_server.values import tensors
+from opmesh_server.values.strings import Strings
 from opmesh_server.values.tensors import Array, Indices, Tensor, rearrange
 
-
-def scatter_rows(target: Array, rows: Indices, updates: Array, combine: np.ufunc | None = None) -> Array:
-    """Write to `target`: combine the updates with its rows in order or, without `combine`, let the last one win."""
-    if combine:
-        combine.at(target, rows, updates)
-    else:
-        target[rows] = updates
-    return target
+# Writes updates to rows of an array, in order: `setitem`, or a ufunc's `at`.
+Write: TypeAlias = Callable[[Array, Indices, Array], object]
 
 
-def scattered(base: Tensor, rows: Indices, updates: Tensor, combine: np.ufunc | None = None) -> Tensor:
-    """`scatter_rows` on a copy, and for strings too."""
-    return rearrange(lambda array, new: scatter_rows(np.array(array), rows, new, combine), base, updates)
+def scattered(base: Tensor, rows: Indices, updates: Tensor, write: Write = setitem) -> Tensor:
+    """A copy of `base` with the updates written to it."""
+
+    def written(array: Array, new: Array) -> Array:
+        copy = np.array(array)
+        write(copy, rows, new)
+        return copy
+
+    if isinstance(base, Strings) and write is not setitem:  # Adding makes new strings, where others only move.
+        return Strings.from_objects(written(base.to_objects(), updates.to_objects()))
+    return rearrange(written, base, updates)
 
 
-def _scatter_nd(
-    op: Operator, combine: np.ufunc | None, lead: int, base: Tensor, indices: Tensor, updates: Tensor
-) -> Tensor:
+def _scatter_nd(op: Operator, write: Write, lead: int, base: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     block, shape = base.shape[:lead], base.shape[lead:]
     if indices.ndim == lead or not shape:
         raise invalid("its indices or its result would be a scalar", "give each at least one axis")
@@ -66,20 +70,20 @@ def _scatter_nd(
         elements, indices, updates = elements[is_good], indices[is_good], updates[is_good]
     rows = row_numbers([elements, *map(checked_indices, indices.T, sizes)], (1, *sizes))
     table = base.reshape((math.prod(block + sizes), *shape[depth:]))
-    return scattered(table, rows, updates, combine).reshape(base.shape)
+    return scattered(table, rows, updates, write).reshape(base.shape)
 
 
 def create_scatter_nd(op: Operator, lead: int = 0) -> Kernel:
     def scatter_nd(indices: Tensor, updates: Tensor, shape: Tensor) -> Tensor:
         base = tensors.broadcast_to(zero_for(updates), indices.shape[:lead] + sizes_in(shape, "shape"))
-        return _scatter_nd(op, np.add, lead, base, indices, updates)
+        return _scatter_nd(op, np.add.at, lead, base, indices, updates)
 
     return scatter_nd
 
 
-def _tensor_scatter(op_type: str, combine: np.ufunc | None, types: Types) -> OpDef:
+def _tensor_scatter(op_type: str, write: Write, types: Types) -> OpDef:
     def create(op: Operator, lead: int = 0) -> Kernel:
-        return partial(_scatter_nd, op, combine, lead)
+        return partial(_scatter_nd, op, write, lead)
 
     return OpDef(
         op_type,
@@ -131,16 +135,16 @@ OPS = (
         "ScatterNd",
         "indices: Tindices, updates: T, shape: Tindices",
         "output: T",
-        attrs={"T": NUMBERS | BOOL, "Tindices": INDICES | Types.of("int16"), "bad_indices_policy": b""},
+        attrs={"T": TENSORS, "Tindices": INDICES | Types.of("int16"), "bad_indices_policy": b""},
         create=create_scatter_nd,
         infer_shape=lambda op: [shape_held_by(op.inputs[2], "shape")],
         vectorize=blockwise(create_scatter_nd, "shape"),
     ),
-    _tensor_scatter("TensorScatterUpdate", None, TENSORS),
-    _tensor_scatter("TensorScatterAdd", np.add, NUMBERS | BOOL),
-    _tensor_scatter("TensorScatterSub", np.subtract, NUMBERS),
-    _tensor_scatter("TensorScatterMin", np.minimum, REALS | BOOL),
-    _tensor_scatter("TensorScatterMax", np.maximum, REALS | BOOL),
+    _tensor_scatter("TensorScatterUpdate", setitem, TENSORS),
+    _tensor_scatter("TensorScatterAdd", np.add.at, NUMBERS | BOOL),
+    _tensor_scatter("TensorScatterSub", np.subtract.at, NUMBERS),
+    _tensor_scatter("TensorScatterMin", np.minimum.at, REALS | BOOL),
+    _tensor_scatter("TensorScatterMax", np.maximum.at, REALS | BOOL),
     OpDef(
         "SparseToDense",
         "sparse_indices: Tindices, output_shape: Tindices, sparse_values: T, default_value: T",

@@ -204,7 +204,7 @@ def _start_and_count(part: slice, size: int) -> tuple[Any, Any]:
     step = part.step or 1
     first, last = (0, size) if step > 0 else (size - 1, -1)
     start, stop = (
-        default if bound is None else np.clip(bound + size * (bound < 0), *sorted((first, last)))
+        default if bound is None else np.clip(bound + size * (bound < 0), min(first, last), max(first, last))
         for bound, default in ((part.start, first), (part.stop, last))
     )
     return start, np.maximum(0, -((start - stop) // step))

@@ -18,11 +18,9 @@ from opmesh_server.values.resources import Handle
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 _IN_ORDER = PerElement(because="it acts on state, one element after another")
 
-NAMING_ATTRS = {"container": b"", "shared_name": b""}
-
 
 def handle_of(op: Operator) -> Handle:
-    """The handle that a node with `NAMING_ATTRS` gives on this worker."""
+    """The handle that a node with the attributes `container` and `shared_name` gives on this worker."""
     name = op.attrs["shared_name"].decode(errors="backslashreplace") or op.name
     if name == _ANONYMOUS:
         name = f"{op.name}-{uuid.uuid4().hex}"

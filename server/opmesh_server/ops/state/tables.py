@@ -12,7 +12,7 @@ from opmesh_server.ops.core.definition import Operator
 from opmesh_server.ops.core.shapes import same_as
 from opmesh_server.ops.core.signature import INDICES, STRING, TENSORS
 from opmesh_server.ops.core.vectorizing import on_rows
-from opmesh_server.ops.state.handles import NAMING_ATTRS, handle_of, resource_op
+from opmesh_server.ops.state.handles import handle_of, resource_op
 from opmesh_server.values.resources import Handle
 from opmesh_server.values.tables import HashTable
 from opmesh_server.values.tensors import Tensor
@@ -72,7 +72,8 @@ OPS = (
         _open,
         key_dtype=INDICES | STRING,
         value_dtype=TENSORS,
-        **NAMING_ATTRS,
+        container=b"",
+        shared_name=b"",
     ),
     resource_op(
         "LookupTableImportV2", "table_handle: resource, keys: Tin, values: Tout", "", _import, Tin=TENSORS, Tout=TENSORS

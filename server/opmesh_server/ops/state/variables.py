@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from operator import setitem
 
 import numpy as np
 from grpc import StatusCode
@@ -11,17 +12,17 @@ from opmesh._dtypes import DType, format_shape
 from opmesh._errors import Error, invalid
 from opmesh_server.ops.arrays.common import checked_indices
 from opmesh_server.ops.arrays.gathering import gather, gather_nd
-from opmesh_server.ops.arrays.scattering import scatter_rows, scattered
+from opmesh_server.ops.arrays.scattering import Write, scattered
 from opmesh_server.ops.core.context import current_context
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
 from opmesh_server.ops.core.shapes import unknown_shapes
 from opmesh_server.ops.core.signature import COMPLEX, FLOATS, INDICES, NUMBERS, REALS, TENSORS, Types
 from opmesh_server.ops.core.vectorizing import Vectorized
-from opmesh_server.ops.state.handles import NAMING_ATTRS, handle_of, resource_op
+from opmesh_server.ops.state.handles import handle_of, resource_op
 from opmesh_server.values.resources import Handle
 from opmesh_server.values.rows import Rows
 from opmesh_server.values.strings import Strings
-from opmesh_server.values.tensors import Tensor, stack
+from opmesh_server.values.tensors import Array, Indices, Tensor, stack
 from opmesh_server.values.variables import Variable
 
 
@@ -99,10 +100,10 @@ def create_block_gather(op: Operator) -> Kernel:
 
 
 def _gather_nd(op: Operator, handle: Handle, indices: Tensor) -> Tensor:
-    return gather_nd(_require_variable(handle, op.attrs["dtype"]).read(), indices)
+    return gather_nd(_require_variable(handle, op.attrs["dtype"], StatusCode.INTERNAL).read(), indices)
 
 
-def _scatter(combine: np.ufunc | None, op: Operator, handle: Handle, indices: Tensor, updates: Tensor) -> None:
+def _scatter(write: Write, op: Operator, handle: Handle, indices: Tensor, updates: Tensor) -> None:
     def changed(value: Tensor) -> Tensor:
         if not value.ndim or updates.shape not in ((), indices.shape + value.shape[1:]):
             raise invalid(
@@ -110,22 +111,36 @@ def _scatter(combine: np.ufunc | None, op: Operator, handle: Handle, indices: Te
                 f"do not suit the variable's shape {format_shape(value.shape)}",
                 "give one row for each index, or a scalar",
             )
-        write = scattered if isinstance(value, Strings) else scatter_rows
-        return write(value, checked_indices(indices, len(value)), updates, combine)
+        rows = checked_indices(indices, len(value))
+        if isinstance(value, Strings):
+            return scattered(value, rows, updates)
+        write(value, rows, updates)
+        return value
 
     _require_variable(handle, op.attrs["dtype"]).update_in_place(changed)
 
 
-def _scatter_op(op_type: str, combine: np.ufunc | None, types: Types) -> OpDef:
+def _divide_at(target: Array, rows: Indices, divisors: Array) -> None:
+    if target.dtype.kind not in "iu":
+        np.divide.at(target, rows, divisors)
+        return
+    if not divisors.all():
+        raise invalid("it divides an integer by zero", "leave out the zeros")
+    each = np.broadcast_to(divisors, rows.shape + target.shape[1:]).reshape(rows.size, *target.shape[1:])
+    for row, divisor in zip(rows.flat, each, strict=True):  # No ufunc rounds a quotient towards zero.
+        target[row] = (target[row] - np.fmod(target[row], divisor)) // divisor
+
+
+def _scatter_op(op_type: str, write: Write, types: Types) -> OpDef:
     inputs = "resource: resource, indices: Tindices, updates: dtype"
-    return resource_op(op_type, inputs, "", partial(_scatter, combine), dtype=types, Tindices=INDICES)
+    return resource_op(op_type, inputs, "", partial(_scatter, write), dtype=types, Tindices=INDICES)
 
 
 _VALUE = "resource: resource, value: dtype"
 _AT_INDICES = "resource: resource, indices: Tindices"
 
 OPS = (
-    resource_op("VarHandleOp", "", "resource: resource", handle_of, **NAMING_ATTRS),
+    resource_op("VarHandleOp", "", "resource: resource", handle_of, container=b"", shared_name=b""),
     resource_op("VarIsInitializedOp", "resource: resource", "is_initialized: bool", _is_initialized),
     resource_op(
         "ReadVariableOp", "resource: resource", "value: dtype", _read, infer_shape=unknown_shapes, dtype=TENSORS
@@ -162,11 +177,11 @@ OPS = (
         dtype=TENSORS,
         Tindices=INDICES,
     ),
-    _scatter_op("ResourceScatterUpdate", None, TENSORS),
-    _scatter_op("ResourceScatterAdd", np.add, NUMBERS),
-    _scatter_op("ResourceScatterSub", np.subtract, NUMBERS),
-    _scatter_op("ResourceScatterMul", np.multiply, NUMBERS),
-    _scatter_op("ResourceScatterDiv", np.divide, FLOATS | COMPLEX),
-    _scatter_op("ResourceScatterMin", np.minimum, REALS),
-    _scatter_op("ResourceScatterMax", np.maximum, REALS),
+    _scatter_op("ResourceScatterUpdate", setitem, TENSORS),
+    _scatter_op("ResourceScatterAdd", np.add.at, NUMBERS),
+    _scatter_op("ResourceScatterSub", np.subtract.at, NUMBERS),
+    _scatter_op("ResourceScatterMul", np.multiply.at, NUMBERS),
+    _scatter_op("ResourceScatterDiv", _divide_at, NUMBERS),
+    _scatter_op("ResourceScatterMin", np.minimum.at, REALS),
+    _scatter_op("ResourceScatterMax", np.maximum.at, REALS),
 )
