@@ -37,6 +37,9 @@ class _NativeWriter(Writer):
     out_of_fuel = ""
 
     def narrowed(self, expression: str, dtype: DType) -> str:
+        if dtype.numpy.kind == "i" and re.fullmatch(r"[cv\d ()*+-]+", expression):
+            # numba tells LLVM that signed sums and products never overflow, so `x + 1 < x` would be taken as false.
+            expression = re.sub(r"[cv]\d+", r"np.uint64(\g<0>)", expression)
         # numba widens small types in arithmetic, where NumPy wraps them.
         return f"np.{'bool_' if dtype is DType.bool else dtype}({expression})"
 
