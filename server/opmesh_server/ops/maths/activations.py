@@ -52,9 +52,9 @@ _GRADIENT = Ports("y: T, dy: T", "z: T")
 _GRADIENTS = {
     "ReciprocalGrad": Formula(lambda y, dy: -dy * np.conj(y * y), "-{1} * ({0} * {0})"),
     "RsqrtGrad": Formula(lambda y, dy: -0.5 * (dy * np.conj(y)) * np.conj(y * y), "-0.5 * ({1} * {0}) * ({0} * {0})"),
-    "SigmoidGrad": Formula(lambda y, dy: dy * np.conj(y * (1 - y)), "{1} * $T({0} * (1 - {0}))"),
+    "SigmoidGrad": Formula(lambda y, dy: dy * y * (1 - y), "{1} * {0} * (1 - {0})"),
     "SqrtGrad": Formula(lambda y, dy: 0.5 * dy / np.conj(y), "0.5 * {1} / {0}"),
-    "TanhGrad": Formula(lambda y, dy: dy * np.conj(1 - y * y), "{1} * (1 - {0} * {0})"),
+    "TanhGrad": Formula(lambda y, dy: dy * (1 - y * y), "{1} * (1 - {0} * {0})"),
 }
 
 OPS = (

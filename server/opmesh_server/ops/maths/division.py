@@ -6,8 +6,9 @@ import operator
 from collections.abc import Callable
 
 import numpy as np
+from grpc import StatusCode
 
-from opmesh._errors import invalid
+from opmesh._errors import Error
 from opmesh_server.ops.core.definition import Kernel, Operator
 from opmesh_server.ops.core.scalar_functions import scalar_function
 from opmesh_server.ops.core.signature import FLOATS, INTEGERS, SIGNED, UNSIGNED
@@ -17,6 +18,8 @@ from opmesh_server.values.tensors import Tensor
 
 # From about this many elements, three passes with SIMD beat one pass of hardware divisions.
 _WORTH_THREE_PASSES = 512
+# For these alone, TensorFlow reports a zero divisor as a fault of its own.
+_INTERNAL_IF_ZERO = ("TruncateDiv", "TruncateMod")
 
 
 def _floor_remainders(x: Tensor, y: Tensor) -> Tensor:
@@ -61,12 +64,13 @@ def truncate_mod(x: Tensor, y: Tensor) -> Tensor:
 def _of_integers(kernel: Kernel, inline: str, unchecked: str | None = None) -> Callable[[Operator], Formula]:
     """A formula that refuses a zero divisor. A positive constant needs no check, and is inlined as `unchecked`."""
 
-    def checked(x: Tensor, y: Tensor) -> Tensor:
-        if np.count_nonzero(y) < y.size and x.size:
-            raise invalid("it divides an integer by zero", "replace the zeros first, or cast both inputs to floats")
-        return kernel(x, y)
-
     def choose(op: Operator) -> Formula:
+        def checked(x: Tensor, y: Tensor) -> Tensor:
+            if np.count_nonzero(y) < y.size and x.size:
+                code = StatusCode.INTERNAL if op.node.op in _INTERNAL_IF_ZERO else StatusCode.INVALID_ARGUMENT
+                raise Error(code, "it divides an integer by zero", "replace the zeros, or cast both inputs to floats")
+            return kernel(x, y)
+
         divisor = op.inputs[1].value
         if divisor is not None and np.all(divisor > 0):
             return Formula(kernel, unchecked or inline)

@@ -36,18 +36,23 @@ def _folding(ufunc: np.ufunc, dtype: DType) -> Reducer:
 
 
 def _mean(dtype: DType) -> Reducer:
-    def of_floats(x: Tensor, axes: Axes, keep: bool) -> Tensor:
-        return x.sum(axes, keepdims=keep) / math.prod([x.shape[axis] for axis in axes])
+    def of_inexact(x: Tensor, axes: Axes, keep: bool) -> Tensor:
+        count = math.prod([x.shape[axis] for axis in axes])
+        return x.sum(axes, keepdims=keep) / (count if dtype in FLOATS.allowed else count or 1)  # Only floats give NaN.
 
     def of_integers(x: Tensor, axes: Axes, keep: bool) -> Tensor:
         total = x.sum(axes, np.int64 if dtype in SIGNED.allowed else np.uint64, keepdims=keep)
         return truncated_quotients(total, math.prod([x.shape[axis] for axis in axes]) or 1).astype(dtype.numpy)
 
-    return of_integers if dtype in INTEGERS.allowed else of_floats
+    return of_integers if dtype in INTEGERS.allowed else of_inexact
 
 
 def _euclidean_norm(dtype: DType) -> Reducer:
-    return lambda x, axes, keep: np.sqrt((x * x.conj()).sum(axes, keepdims=keep)).astype(x.dtype)
+    def norm(x: Tensor, axes: Axes, keep: bool) -> Tensor:
+        squares = (x * x.conj()).sum(axes, x.dtype, keepdims=keep)
+        return np.sqrt(squares, dtype=np.result_type(x, np.float32)).astype(x.dtype)
+
+    return norm
 
 
 @lru_cache(maxsize=1024)
