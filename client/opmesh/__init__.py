@@ -35,8 +35,12 @@ from opmesh._builder.math import (
     tanh,
 )
 from opmesh._builder.placement import colocate_with, device
+from opmesh._client import Client, connect
 from opmesh._dtypes import DType
 from opmesh._errors import Error, PlacementWarning
+from opmesh._local import local
+from opmesh._session import Session
+from opmesh._stream import Stream
 
 bool = DType.bool
 string = DType.string
@@ -56,12 +60,15 @@ complex64 = DType.complex64
 complex128 = DType.complex128
 
 __all__ = [
+    "Client",
     "DType",
     "Dataset",
     "Error",
     "Graph",
     "Operation",
     "PlacementWarning",
+    "Session",
+    "Stream",
     "Tensor",
     "Variable",
     "bfloat16",
@@ -72,6 +79,7 @@ __all__ = [
     "complex128",
     "concat",
     "cond",
+    "connect",
     "constant",
     "device",
     "exp",
@@ -85,6 +93,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "local",
     "log",
     "matmul",
     "maximum",

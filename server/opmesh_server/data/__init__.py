@@ -1,3 +1,5 @@
-from opmesh_server.ops.core.definition import OpDef
+"""Datasets: their ops, their iterators, and how a pipeline is spread over workers."""
 
-OPS: tuple[OpDef, ...] = ()
+from opmesh_server.data import batch, files, filter, map, serialize, sources, stages, text_lines
+
+OPS = tuple(op for family in (batch, files, filter, map, serialize, sources, stages, text_lines) for op in family.OPS)

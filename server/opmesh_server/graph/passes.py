@@ -13,7 +13,7 @@ from opmesh_server.graph.model import Edge, Function, Graph, Node
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 
 
-def prune(graph: Graph, fetches: Iterable[Edge], targets: Iterable[str], feeds: Collection[Edge]) -> Graph:
+def prune(graph: Graph, fetches: Collection[Edge], targets: Iterable[str], feeds: Collection[Edge]) -> Graph:
     """The nodes that a run needs, each after those it depends on."""
     # A fed placeholder has nothing left to do, even for a node that waits for it.
     settled = {edge.node for edge in feeds if edge.node not in graph or graph[edge.node].op in _PLACEHOLDERS}
@@ -22,10 +22,13 @@ def prune(graph: Graph, fetches: Iterable[Edge], targets: Iterable[str], feeds: 
         yield from (edge.node for edge in edges if edge not in feeds)
         yield from (name for name in names if name not in settled)
 
+    for edge in fetches:
+        if edge not in feeds:
+            require_node(graph, edge.node)
     ordered: dict[str, Node] = {}
     path: dict[str, Iterator[str]] = {}
     for root in needs(fetches, targets):
-        require_node(graph, root)
+        require_node(graph, root, StatusCode.NOT_FOUND)  # TensorFlow's code for a target, though not for a fetch.
         if root not in ordered:
             path[root] = needs(graph[root].inputs, graph[root].control_inputs)
         while path:
@@ -66,9 +69,14 @@ def sinks(graph: Graph) -> list[str]:
     return [node.name for node in graph if node.name not in used]
 
 
-def require_node(graph: Graph, name: str) -> Node:
+def pipeline_result(graph: Graph) -> Edge | None:
+    """The tensor that holds the dataset, if the graph is a pipeline."""
+    return next((node.inputs[0] for node in graph if node.op == "_Retval" and node.inputs), None)
+
+
+def require_node(graph: Graph, name: str, code: StatusCode = StatusCode.INVALID_ARGUMENT) -> Node:
     if name not in graph:
-        raise Error(StatusCode.NOT_FOUND, f"the graph has no node named '{name}'", _suggest(graph, name))
+        raise Error(code, f"the graph has no node named '{name}'", _suggest(graph, name))
     return graph[name]
 
 

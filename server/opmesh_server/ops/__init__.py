@@ -1,5 +1,5 @@
 """The ops, one module to a family. `core` holds what they are made of."""
 
-from opmesh_server.ops import arrays, control_flow, lists, maths, sources, state, strings
+from opmesh_server.ops import arrays, control_flow, lists, maths, sources, state, strings, transfer
 
-OPS = (*sources.OPS, *control_flow.OPS, *maths.OPS, *arrays.OPS, *strings.OPS, *lists.OPS, *state.OPS)
+OPS = (*sources.OPS, *control_flow.OPS, *maths.OPS, *arrays.OPS, *strings.OPS, *lists.OPS, *state.OPS, *transfer.OPS)

@@ -1,23 +1,85 @@
-"""Values to and from their wire form."""
+"""Values and blocks to and from their wire form."""
 
 from __future__ import annotations
 
-from opmesh import _codec
+import json
+from collections.abc import Iterator, Sequence
+
+from opmesh import _codec, _strings_codec
 from opmesh._codec import Packed
 from opmesh._dtypes import DType
+from opmesh._errors import unimplemented
+from opmesh._wire import SHAPES, VALUES
+from opmesh.proto import ResourceHandleProto, TensorProto, VariantTensorDataProto
+from opmesh_server.values.block import Block, Column
+from opmesh_server.values.lists import TensorList
+from opmesh_server.values.ragged import Ragged
+from opmesh_server.values.resources import Handle
 from opmesh_server.values.strings import Strings
-from opmesh_server.values.tensors import Value
+from opmesh_server.values.tensors import Value, is_tensor
+
+_LIST_TYPE = "opmesh.TensorList"
 
 
 def pack_value(value: Value, name: str = "") -> Packed:
-    return (
-        _codec.pack_strings(value.offsets, value.data, value.shape, name)
-        if isinstance(value, Strings)
-        else _codec.pack(value, name)
-    )
+    if isinstance(value, Strings):
+        return _codec.pack_strings(value.offsets, value.data, value.shape, name)
+    if is_tensor(value):
+        return _codec.pack(value, name)
+    if isinstance(value, Handle):
+        handle = ResourceHandleProto(device=value.owner, container=value.container, name=value.name)
+        return _pack_message(DType.resource, handle.SerializeToString(), name)
+    if isinstance(value, TensorList):
+        items = [TensorProto() if item is None else pack_value(item).to_proto() for item in value.items()]
+        metadata = json.dumps([value.dtype.value, value.element_shape]).encode()
+        variant = VariantTensorDataProto(type_name=_LIST_TYPE, metadata=metadata, tensors=items)
+        return _pack_message(DType.variant, variant.SerializeToString(), name)
+    raise unimplemented("a dataset cannot move between workers", "place its users on the device that makes it")
 
 
 def unpack_value(packed: Packed) -> Value:
-    if packed.dtype is DType.string:
-        return Strings(*_codec.unpack_strings(packed), packed.shape)
+    match packed.dtype:
+        case DType.string:
+            return Strings(*_codec.unpack_strings(packed), packed.shape)
+        case DType.resource:
+            handle = ResourceHandleProto.FromString(_unpack_message(packed))
+            return Handle(handle.device, handle.container, handle.name)
+        case DType.variant:
+            return _unpack_list(VariantTensorDataProto.FromString(_unpack_message(packed)))
     return _codec.unpack(packed)[()]  # A NumPy scalar computes ten times as fast as an array of rank 0.
+
+
+def pack_block(block: Block) -> Iterator[Packed]:
+    for column in block.columns:
+        if isinstance(column, Ragged):
+            yield pack_value(column.shapes, SHAPES)
+        yield pack_value(column.values if isinstance(column, Ragged) else column, VALUES)
+
+
+def unpack_block(size: int, tensors: Sequence[Packed]) -> Block:
+    columns: list[Column] = []
+    remaining = iter(tensors)
+    for packed in remaining:
+        first = unpack_value(packed)
+        columns.append(Ragged(unpack_value(next(remaining)), first) if packed.name == SHAPES else first)
+    return Block(size, columns)
+
+
+def _pack_message(dtype: DType, serialized: bytes, name: str) -> Packed:
+    string = Strings.scalar(serialized)
+    return Packed.of(dtype, (), _strings_codec.encode_lengths(string.offsets), string.data, name=name)
+
+
+def _unpack_message(packed: Packed) -> bytes:
+    content = packed.content()
+    if packed.shape or not content.size:
+        raise unimplemented(f"opmesh cannot read this {packed.dtype} constant", "make the value with an op")
+    return _strings_codec.decode_content(content, 1)[1].tobytes()
+
+
+def _unpack_list(variant: VariantTensorDataProto) -> TensorList:
+    if variant.type_name != _LIST_TYPE:
+        raise unimplemented(f"opmesh cannot read a variant of the type '{variant.type_name}'")
+    dtype, shape = json.loads(variant.metadata)
+    items = [unpack_value(Packed(item)) if item.dtype else None for item in variant.tensors]
+    return TensorList.of(DType(dtype), None if shape is None else tuple(shape), items)

@@ -128,6 +128,8 @@ class Checker:
 
     def _connect(self, op: Operator, inputs: Sequence[Spec], is_certain: bool) -> None:
         signature = op.definition.signature
+        if op.definition.is_asynchronous and not is_certain:
+            raise invalid("it cannot run inside a function")
         op.inputs = inputs
         op.attrs = signature.bind(op.node.attrs, [spec.dtype for spec in inputs])
         op.outputs = [Spec(dtype) for port in signature.outputs for dtype in port.dtypes(op.attrs)]

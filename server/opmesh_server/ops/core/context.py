@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 from grpc import StatusCode
 
 from opmesh._errors import Error
+from opmesh_server.ops.core.data_roots import DataRoots
 from opmesh_server.values.resources import Resources
 from opmesh_server.values.tensors import Value
 
@@ -33,16 +33,44 @@ class Exchange(Protocol):
 
 
 @dataclass(eq=False)
-class Context:
+class Cancellation:
+    """A flag that is raised once, and the callbacks that wait for it."""
+
+    cancelled: bool = field(default=False, init=False)
+    _on_cancel: set[Callable[[], object]] = field(default_factory=set, init=False)
+    _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
+
+    def cancel(self) -> None:
+        with self._lock:
+            self.cancelled = True
+            callbacks, self._on_cancel = self._on_cancel, set()
+        for callback in callbacks:
+            callback()
+
+    def on_cancel(self, callback: Callable[[], object]) -> None:
+        with self._lock:
+            if not self.cancelled:
+                self._on_cancel.add(callback)
+                return
+        callback()
+
+    def forget(self, callback: Callable[[], object]) -> None:
+        with self._lock:
+            self._on_cancel.discard(callback)
+
+    def raise_if_cancelled(self) -> None:
+        if self.cancelled:
+            raise Error(StatusCode.CANCELLED, "the run was cancelled")
+
+
+@dataclass(eq=False)
+class Context(Cancellation):
     """Kernels are shared between runs and sessions, so what differs between those is found here."""
 
     worker: str = ""
     resources: Resources = field(default_factory=Resources)
-    data_root: Path = field(default_factory=Path)
+    data_roots: DataRoots = field(default_factory=DataRoots)
     exchange: Exchange | None = None
-    cancelled: bool = field(default=False, init=False)
-    _on_cancel: list[Callable[[], object]] = field(default_factory=list, init=False)
-    _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
 
     def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call `function` with this as the current context."""
@@ -52,24 +80,6 @@ class Context:
                 return function(*args, **kwargs)
         finally:
             _CURRENT.reset(token)
-
-    def cancel(self) -> None:
-        with self._lock:
-            self.cancelled = True
-            callbacks, self._on_cancel = self._on_cancel, []
-        for callback in callbacks:
-            callback()
-
-    def on_cancel(self, callback: Callable[[], object]) -> None:
-        with self._lock:
-            if not self.cancelled:
-                self._on_cancel.append(callback)
-                return
-        callback()
-
-    def raise_if_cancelled(self) -> None:
-        if self.cancelled:
-            raise Error(StatusCode.CANCELLED, "the run was cancelled")
 
     def require_exchange(self) -> Exchange:
         if self.exchange is None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from grpc import StatusCode
 
-from opmesh._dtypes import DType, Shape
+from opmesh._dtypes import Shape
 from opmesh._errors import Error
 from opmesh_server.graph.model import Node
 from opmesh_server.ops.core.context import current_context
@@ -117,9 +117,8 @@ class Operator:
     @property
     def acts_on_resource(self) -> bool:
         """Whether it must run where the resource that is its first input lives."""
-        return (
-            self.definition.effect is not Effect.PURE and bool(self.inputs) and self.inputs[0].dtype is DType.resource
-        )
+        ports = self.definition.signature.inputs
+        return self.definition.effect is not Effect.PURE and bool(ports) and ports[0].type == "resource"
 
     @cached_property
     def kernel(self) -> Kernel:

@@ -1,0 +1,162 @@
+"""The client of a cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, Self
+
+import grpc
+from grpc import StatusCode
+
+from opmesh import _checkpoint, _nest, _wire
+from opmesh._connection import Connection, grpc_timeout
+from opmesh._errors import invalid
+from opmesh._inputs import element_packer, is_built, load_graph
+from opmesh._run import Run
+from opmesh._session import Session
+from opmesh._stream import Stream
+from opmesh.v1.coordinator_pb2 import GetStatusRequest, PlanRequest, PlanResponse, ReadRequest, RunRequest
+from opmesh.v1.device_pb2 import WorkerInfo
+
+_STATUS_SECONDS = 10.0
+
+
+def connect(address: str = _wire.DEFAULT_ADDRESS, *, timeout: float = 4.0) -> Client:
+    """Connect to the coordinator at "host:port", waiting up to `timeout` seconds for it to answer."""
+    return Client(reach(address, timeout))
+
+
+def reach(address: str, timeout: float) -> Connection:
+    connection = Connection(address.removeprefix("grpc://"))
+    try:
+        with connection.calling("connecting"):
+            try:
+                connection.stub.GetStatus(GetStatusRequest(), grpc_timeout(timeout), wait_for_ready=True)
+            except grpc.RpcError as failure:
+                if failure.code() is StatusCode.DEADLINE_EXCEEDED:
+                    raise connection.unreachable(f"nothing answered within {timeout:g} s") from None
+                raise
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+class Client:
+    """Made by `opmesh.connect` or `opmesh.local`, and safe to use from several threads.
+
+    A `graph` or a `dataset` is what the builder made, GraphDef bytes, the path of a .pb or .pbtxt file, or TensorFlow's
+    own GraphDef or `tf.data.Dataset`. Every failure is an `opmesh.Error`.
+    """
+
+    def __init__(self, connection: Connection, on_close: Callable[[], object] = lambda: None) -> None:
+        self._connection, self._on_close = connection, on_close
+        # For each recent graph, a cell that holds the id under which the coordinator knows it.
+        self._graph_ids: Callable[[bytes], list[str]] = lru_cache(maxsize=8)(lambda serialized: [""])
+
+    @property
+    def address(self) -> str:
+        """The coordinator's "host:port"."""
+        return self._connection.address
+
+    def run(
+        self,
+        graph: Any,
+        fetches: Any = None,
+        feeds: Mapping[Any, Any] | None = None,
+        *,
+        targets: Any = (),
+        timeout: float | None = None,
+        strict: bool = False,
+    ) -> Any:
+        """Run a graph once, and return NumPy values in the structure of `fetches`. Strings are `bytes`.
+
+        Args:
+            graph: Tensors of the builder's may stand here alone, as both the graph and the fetches.
+            fetches: A tensor's name, such as "y:0", a tensor of the builder's, or a list or dict of them.
+            feeds: Values by tensor. An array must have the tensor's dtype; Python numbers are converted to it.
+            targets: Nodes to run for their effects.
+            timeout: Seconds after which the run is stopped.
+            strict: Fail, instead of warn, when a node cannot have the device that it asks for.
+        """
+        if fetches is None and is_built(graph):
+            extras = [item for item in (*(feeds or ()), *_nest.flatten(targets or ())) if is_built(item)]
+            graph, fetches = [graph, extras], graph
+        elif fetches is None and not targets:
+            raise invalid("the run has no fetches and no targets", "name the tensors to return, such as ['y:0']")
+        loaded = load_graph(graph)
+        run, known_as = Run(loaded, fetches, feeds, targets), self._graph_ids(loaded.serialized)
+        if known_as[0]:
+            with suppress(_wire.UnknownId):
+                return run.send(self._connection, RunRequest(graph_id=known_as[0], strict=strict), timeout)
+        values = run.send(self._connection, RunRequest(graph=loaded.serialized, strict=strict), timeout)
+        known_as[0] = run.graph_id
+        return values
+
+    def session(self, graph: Any, *, strict: bool = False) -> Session:
+        """Open a session, which keeps the graph's variables and tables between runs until it is closed."""
+        return Session(self._connection, load_graph(graph), strict)
+
+    def iterate(
+        self,
+        dataset: Any,
+        *,
+        resume: bytes | None = None,
+        shard: tuple[int, int] | None = None,
+        timeout: float | None = None,
+        strict: bool = False,
+    ) -> Stream:
+        """Read a pipeline. A Dataset object keeps its element structure, and a bare graph gives flat tuples.
+
+        Args:
+            resume: What `Stream.checkpoint` returned, to go on from there.
+            shard: (index, count), for the elements whose position modulo `count` is `index`.
+            timeout: Seconds after which the whole stream is stopped.
+            strict: As for `run`.
+        """
+        request = ReadRequest(graph=load_graph(dataset).serialized, strict=strict)
+        if resume is not None:
+            request.position, request.skip = _checkpoint.decode(resume)
+        if shard is not None:
+            if len(shard) != 2 or not 0 <= shard[0] < shard[1]:
+                raise invalid(f"there is no shard {shard}", "give (index, count), with the index from 0 to count - 1")
+            request.shard_index, request.shard_count = shard
+        return Stream(self._connection, request, element_packer(dataset), timeout)
+
+    def plan(
+        self, graph: Any, fetches: Any = (), *, feeds: Any = (), targets: Any = (), strict: bool = False
+    ) -> PlanResponse:
+        """Where and how each node would run: of the whole graph, or of what `fetches` and `targets` need."""
+        request = plan_request(graph, fetches, feeds, targets, strict)
+        with self._connection.calling("planning"):
+            plan: PlanResponse = self._connection.stub.Plan(request)
+        return plan
+
+    def workers(self) -> list[WorkerInfo]:
+        """The live workers, each with its `name`, `address`, `pid` and `devices`."""
+        with self._connection.calling("listing the workers", _STATUS_SECONDS):
+            return list(self._connection.stub.GetStatus(GetStatusRequest(), _STATUS_SECONDS).workers)
+
+    def close(self) -> None:
+        """End its runs, sessions and streams, and its cluster if it came from `opmesh.local`."""
+        self._connection.close()
+        self._on_close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def plan_request(graph: Any, fetches: Any, feeds: Any, targets: Any, strict: bool) -> PlanRequest:
+    loaded = load_graph(graph)
+    return PlanRequest(
+        graph=loaded.serialized,
+        fetches=map(loaded.name_of, _nest.flatten(fetches)),
+        feeds=map(loaded.name_of, feeds),
+        targets=map(loaded.name_of, _nest.flatten(targets)),
+        strict=strict,
+    )

@@ -1,0 +1,78 @@
+"""The channel to a coordinator, and what its failures mean."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import grpc
+from grpc import StatusCode
+
+from opmesh import _wire
+from opmesh._errors import Error, PlacementWarning
+from opmesh.v1.coordinator_pb2_grpc import CoordinatorServiceStub
+
+# About thirty years. gRPC takes a much later deadline, or an infinite one, for one in the past.
+_LONGEST_TIMEOUT = 1e9
+
+
+class Unreachable(Error):
+    """The coordinator could not be reached, or went away."""
+
+
+class Connection:
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self._channel = _wire.open_channel(address)
+        self._stub = CoordinatorServiceStub(self._channel)
+        self._is_closed = False
+
+    @property
+    def stub(self) -> CoordinatorServiceStub:
+        if self._is_closed:
+            raise Error(StatusCode.FAILED_PRECONDITION, "the client is closed", "use it inside its `with` block")
+        return self._stub
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._channel.close()
+
+    @contextmanager
+    def calling(self, what: str, timeout: float | None = None) -> Iterator[None]:
+        """Turns a failed call into an `opmesh.Error`."""
+        try:
+            yield
+        except grpc.RpcError as failure:
+            raise _wire.reported_error(failure) or self._explain(failure, what, timeout) from None
+
+    def unreachable(self, detail: str) -> Unreachable:
+        cause = f"cannot reach a coordinator at {self.address}: {detail}"
+        return Unreachable(StatusCode.UNAVAILABLE, cause, "check the address, or start a cluster with `opmesh up`")
+
+    def _explain(self, failure: grpc.RpcError, what: str, timeout: float | None) -> Error:
+        code, detail = failure.code(), failure.details() or "no reason was given"
+        if code is StatusCode.DEADLINE_EXCEEDED:
+            return Error(
+                code, f"{what} did not finish within {timeout} s, and was stopped", "allow it a longer timeout"
+            )
+        if self._is_closed:
+            return Error(StatusCode.CANCELLED, f"the client was closed during {what}")
+        if code is StatusCode.UNIMPLEMENTED:
+            return Error(code, f"what listens at {self.address} is not an opmesh coordinator", "check the address")
+        return self.unreachable(detail) if code is StatusCode.UNAVAILABLE else Error(code, f"{what} failed: {detail}")
+
+
+def grpc_timeout(timeout: float | None) -> float | None:
+    return None if timeout is None or timeout > _LONGEST_TIMEOUT else timeout
+
+
+def warn(messages: Iterable[str]) -> None:
+    """Warn on the user's line, however deep in this package the caller is."""
+    for message in messages:
+        package, level, frame = str(Path(__file__).parent), 1, inspect.currentframe()
+        while frame and frame.f_code.co_filename.startswith(package):
+            level, frame = level + 1, frame.f_back
+        warnings.warn(message, PlacementWarning, stacklevel=level)

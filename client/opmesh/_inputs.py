@@ -1,0 +1,109 @@
+"""Turns whatever a user gives as a graph or a dataset into a serialized GraphDef."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import text_format
+from google.protobuf.message import DecodeError
+from grpc import StatusCode
+
+from opmesh import _nest
+from opmesh._builder import Dataset, Graph, Operation, Tensor, Variable
+from opmesh._dtypes import DType
+from opmesh._errors import Error, invalid, unimplemented
+from opmesh.proto import GraphDef
+
+BUILT = (Tensor, Operation, Variable)
+
+
+@dataclass(frozen=True)
+class LoadedGraph:
+    serialized: bytes
+    built: Graph | None = None
+
+    def name_of(self, item: object) -> str:
+        if isinstance(item, str):
+            return item
+        if self.built is None or not isinstance(item, BUILT):
+            raise invalid(f"{item!r:.60} does not name a tensor or a node of this graph", "give a name such as 'y:0'")
+        return self.built.name_of(item)
+
+    @cached_property
+    def parsed(self) -> GraphDef:
+        return parse(self.serialized, "the graph")
+
+    @cached_property
+    def declared_dtypes(self) -> Mapping[str, DType]:
+        """Of the placeholders and constants, by node."""
+        typed = (node for node in self.parsed.node if "dtype" in node.attr)
+        return {node.name: DType.from_proto(node.attr["dtype"].type) for node in typed}
+
+
+def load_graph(graph: Any) -> LoadedGraph:
+    if isinstance(graph, Graph):
+        return LoadedGraph(graph.SerializeToString(), graph)
+    if isinstance(graph, bytes | bytearray | memoryview):
+        return LoadedGraph(bytes(graph))
+    if isinstance(graph, str | os.PathLike):
+        return LoadedGraph(_read(Path(graph)))
+    if isinstance(graph, Dataset):
+        return LoadedGraph(graph.SerializeToString())
+    if hasattr(graph, "_as_serialized_graph"):  # A tf.data.Dataset.
+        return LoadedGraph(graph._as_serialized_graph().numpy())
+    message = graph.as_graph_def() if hasattr(graph, "as_graph_def") else graph
+    if type(message).__name__ == "GraphDef":  # Ours or TensorFlow's.
+        return LoadedGraph(message.SerializeToString(deterministic=True))
+    if is_built(graph):
+        return load_graph(Graph(graph))
+    raise invalid(f"{graph!r:.60} is not a graph", "give what the builder made, a GraphDef, its bytes, or a path")
+
+
+def is_built(value: object) -> bool:
+    """Whether it is a tensor, an operation or a variable of the builder's, or a structure of them."""
+    leaves = _nest.flatten(value)
+    return bool(leaves) and all(isinstance(leaf, BUILT) for leaf in leaves)
+
+
+def element_packer(dataset: Any) -> _nest.Packer:
+    """A Dataset object keeps its element structure. A bare graph has none, and gives flat tuples."""
+    if not hasattr(dataset, "element_spec"):
+        return tuple
+    for spec in _nest.flatten(dataset.element_spec):
+        if type(spec).__name__ != "TensorSpec":
+            raise unimplemented(f"a stream's elements cannot hold a {type(spec).__name__}", "map them to dense tensors")
+    return _nest.packer(dataset.element_spec)
+
+
+def parse(serialized: bytes, what: str) -> GraphDef:
+    try:
+        return GraphDef.FromString(serialized)
+    except DecodeError:
+        cause = f"{what} is not a binary GraphDef: its {len(serialized)} bytes are truncated, or of another format"
+        raise invalid(
+            cause, "give the whole of a serialized GraphDef; the text form needs a name ending in .pbtxt"
+        ) from None
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if path.suffix.lower() == ".pbtxt":
+            graph = text_format.Parse(path.read_text(encoding="utf-8-sig"), GraphDef(), allow_unknown_field=True)
+            serialized = graph.SerializeToString(deterministic=True)
+        else:
+            graph = parse(serialized := path.read_bytes(), f"'{path}'")
+    except OSError as error:
+        code = StatusCode.NOT_FOUND if isinstance(error, FileNotFoundError) else StatusCode.FAILED_PRECONDITION
+        raise Error(code, f"cannot read '{path}': {error.strerror}", "give the path of a .pb or .pbtxt file") from None
+    except UnicodeError:
+        raise invalid(f"'{path}' is not UTF-8 text", "save it as UTF-8, or name it .pb if it is binary") from None
+    except text_format.ParseError as error:
+        raise invalid(f"'{path}' is not a text GraphDef: {error!s:.300}", "mend it at that line and column") from None
+    if not graph.node:
+        raise invalid(f"'{path}' holds no nodes", "check that it is a GraphDef, and that it was written whole")
+    return serialized

@@ -1,0 +1,113 @@
+"""A cluster of processes on this machine."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import time
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from grpc import StatusCode
+
+from opmesh._client import Client, reach
+from opmesh._errors import Error, invalid
+
+_STARTUP_SECONDS = 60.0
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
+
+
+def local(workers: int | Mapping[str, int] = 2, *, data_root: str | os.PathLike[str] = ".") -> Client:
+    """Start a coordinator and workers on loopback. They end when the client is closed, or this process ends.
+
+    Args:
+        workers: How many, in the job "worker"; or how many in each job, as in {"ps": 1, "worker": 2}.
+        data_root: The folder against which relative file names are resolved. The workers may read any other file too.
+    """
+    root = Path(data_root).absolute()
+    return LocalCluster(workers, "127.0.0.1:0", [root, Path(root.anchor)]).client
+
+
+class LocalCluster:
+    def __init__(
+        self, workers: int | Mapping[str, int], listen: str, data_roots: Sequence[Path], insecure: bool = False
+    ) -> None:
+        jobs = workers if isinstance(workers, Mapping) else {"worker": workers}
+        if any(not isinstance(count, int) or count < 0 for count in jobs.values()):
+            raise invalid(f"a cluster cannot have {workers!r} workers", "give a count, or a dict of counts by job")
+        tasks = [(job, task) for job, count in jobs.items() for task in range(count)]
+        self.processes: list[subprocess.Popen[str]] = []
+        stop = _Stopper(self.processes)
+        try:
+            for role in ("coordinator", *["worker"] * len(tasks)):
+                self.processes.append(_spawn(role, threads=max(1, (os.cpu_count() or 1) // max(1, len(tasks)))))
+            _tell(self.processes[0], listen=listen, insecure=insecure)
+            self.address = _hear(self.processes[0])
+            reachable = self.address.replace("0.0.0.0:", "127.0.0.1:").replace("[::]:", "[::1]:")
+            for process, (job, task) in zip(self.processes[1:], tasks, strict=True):
+                _tell(process, coordinator=reachable, job=job, task=task, data_roots=list(map(str, data_roots)))
+            connection = reach(reachable, _STARTUP_SECONDS)
+            # Tied to the connection, which sessions and streams hold too: `opmesh.local().iterate(...)` must work.
+            self.client = Client(connection, on_close=weakref.finalize(connection, stop))
+            self._await_workers()
+        except BaseException:
+            stop()
+            raise
+
+    def _await_workers(self) -> None:
+        deadline = time.monotonic() + _STARTUP_SECONDS
+        while len(self.client.workers()) < len(self.processes) - 1:
+            for process in self.processes:
+                if process.poll() is not None:
+                    _hear(process)
+            if time.monotonic() > deadline:
+                cause = f"the local workers did not start within {_STARTUP_SECONDS:.0f} s"
+                raise Error(StatusCode.DEADLINE_EXCEEDED, cause, "ask for fewer workers")
+            time.sleep(0.02)
+
+
+class _Stopper:
+    def __init__(self, processes: Sequence[subprocess.Popen[str]]) -> None:
+        self._processes, self._owner = processes, os.getpid()
+
+    def __call__(self) -> None:
+        if os.getpid() != self._owner:
+            return  # A forked child that exits must leave its parent's cluster alone.
+        for process in reversed(self._processes):
+            process.kill()  # They hold nothing that needs saving.
+        for process in self._processes:
+            with suppress(BrokenPipeError), process:  # Closes its pipes, and waits for it.
+                pass
+
+
+def _spawn(role: str, threads: int) -> subprocess.Popen[str]:
+    return subprocess.Popen(
+        # -P keeps the user's own files, such as a numpy.py in this folder, off the import path.
+        [sys.executable, "-P", "-m", "opmesh_server.child", role, str(os.getpid())],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env={**dict.fromkeys(_THREAD_VARIABLES, str(threads)), **os.environ},
+        start_new_session=True,  # Ctrl-C in a notebook or a shell interrupts a run, not the cluster.
+    )
+
+
+def _tell(process: subprocess.Popen[str], **settings: object) -> None:
+    assert process.stdin is not None
+    with suppress(BrokenPipeError):  # Its death is reported by `_hear`.
+        print(json.dumps(settings), file=process.stdin, flush=True)
+
+
+def _hear(process: subprocess.Popen[str]) -> str:
+    """The address that the process reports, or else the reason why it failed."""
+    assert process.stdout is not None
+    answer = json.loads(process.stdout.readline() or "{}")
+    if "address" in answer:
+        return str(answer["address"])
+    died = f"a process of the local cluster exited with the status {process.wait()}"
+    code, cause, remedy = answer.get("error", ("INTERNAL", died, "see what it printed"))
+    raise Error(StatusCode[code], cause, remedy)

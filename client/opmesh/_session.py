@@ -1,0 +1,51 @@
+"""Runs that share variables and tables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from grpc import StatusCode
+
+from opmesh._connection import Connection
+from opmesh._errors import Error
+from opmesh._inputs import LoadedGraph
+from opmesh._run import Run
+from opmesh.v1.coordinator_pb2 import OpenSessionRequest, RunRequest
+
+
+class Session:
+    """A graph on the cluster, with its state. Made by `Client.session`, and safe to use from several threads."""
+
+    def __init__(self, connection: Connection, graph: LoadedGraph, strict: bool) -> None:
+        self._connection, self._graph, self._strict = connection, graph, strict
+        with connection.calling("opening the session"):
+            # The session lasts as long as this call does, so nothing is left behind by a client that dies.
+            self._call = connection.stub.OpenSession(OpenSessionRequest(graph=graph.serialized))
+            self._id = next(self._call).session
+
+    def run(
+        self,
+        fetches: Any = None,
+        feeds: Mapping[Any, Any] | None = None,
+        *,
+        targets: Any = (),
+        timeout: float | None = None,
+        strict: bool = False,
+    ) -> Any:
+        """As `Client.run`, on this session's graph and state."""
+        if not self._id:
+            raise Error(StatusCode.FAILED_PRECONDITION, "the session is closed", "use it inside its `with` block")
+        request = RunRequest(session=self._id, strict=strict or self._strict)
+        return Run(self._graph, fetches, feeds, targets).send(self._connection, request, timeout)
+
+    def close(self) -> None:
+        """Stop its runs and free its state."""
+        self._id = ""
+        self._call.cancel()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,140 @@
+"""What both ends of every call share: channel options, chunked tensors, and errors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Protocol, Self, TypeVar
+
+import grpc
+from grpc import StatusCode
+
+from opmesh._codec import Packed
+from opmesh._errors import Error, invalid
+from opmesh.v1.coordinator_pb2 import ErrorDetail
+from opmesh.v1.tensor_pb2 import NamedTensor
+
+DEFAULT_ADDRESS = "127.0.0.1:7470"
+CHUNK_BYTES = 1 << 20
+ERROR_KEY = "opmesh-error-bin"
+# The names of a block's tensors.
+VALUES, SHAPES = "values", "shapes"
+
+# A status travels in a header, and gRPC drops a response whose headers exceed 8 kB.
+_MAX_TEXT_BYTES = 1200
+
+OPTIONS = (
+    ("grpc.max_receive_message_length", -1),  # A graph travels whole.
+    ("grpc.max_send_message_length", -1),
+    ("grpc.max_metadata_size", 1 << 16),
+    ("grpc.http2.lookahead_bytes", 4 << 20),  # Lets a worker finish a split while the one before it is being read.
+    # A frozen or cut-off peer closes no connection, and only pings reveal it.
+    ("grpc.keepalive_time_ms", 5000),
+    ("grpc.keepalive_timeout_ms", 15000),
+    ("grpc.http2.ping_timeout_ms", 15000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.max_ping_strikes", 0),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.so_reuseport", 0),  # Or two coordinators could share a port without a word.
+    ("grpc.use_local_subchannel_pool", 1),  # A new channel must not inherit an old one's wait to reconnect.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.min_reconnect_backoff_ms", 2000),  # Despite its name, the time allowed for connecting.
+    ("grpc.max_reconnect_backoff_ms", 500),
+)
+
+
+def open_channel(address: str) -> grpc.Channel:
+    return grpc.insecure_channel(address, OPTIONS)
+
+
+class _Chunked(Protocol):
+    more: bool
+
+    def __new__(cls) -> Self: ...
+
+
+M = TypeVar("M", bound=_Chunked)
+
+
+def to_messages(head: M, tensors: Iterable[Packed], field: str = "tensors") -> Iterator[M]:
+    """Spread the tensors over `head` and as many further messages as they need."""
+    message, filled = head, 0
+    for entry, size in _entries(tensors):
+        if filled and filled + size > CHUNK_BYTES:
+            message.more = True
+            yield message
+            message, filled = type(head)(), 0
+        getattr(message, field).add(**entry)
+        filled += size
+    message.more = False
+    yield message
+
+
+def _entries(tensors: Iterable[Packed]) -> Iterator[tuple[dict[str, object], int]]:
+    for packed in tensors:
+        size = sum(map(len, packed.pieces))
+        if size <= CHUNK_BYTES // 16:
+            yield {"name": packed.name, "tensor": packed.to_proto() if size else packed.header}, size
+            continue
+        yield {"name": packed.name, "tensor": packed.header}, 0
+        for piece in packed.pieces:
+            for start in range(0, len(piece), CHUNK_BYTES):
+                chunk = bytes(piece[start : start + CHUNK_BYTES])
+                yield {"chunk": chunk}, len(chunk)
+
+
+def from_messages(head: M, rest: Iterator[M], field: str = "tensors") -> list[Packed]:
+    """The tensors of `head`, and of those messages in `rest` that continue it."""
+    entries: list[tuple[NamedTensor, list[bytes]]] = []
+    message: M | None = head
+    while message is not None:
+        for entry in getattr(message, field):
+            if entry.HasField("tensor"):
+                entries.append((entry, []))
+            elif entries and not entry.name:
+                entries[-1][1].append(entry.chunk)
+            else:
+                raise invalid(f"the entry '{entry.name}' has no tensor, and continues none", "set its `tensor`")
+        if not message.more:
+            return [Packed(entry.tensor, chunks, entry.name) for entry, chunks in entries]
+        message = next(rest, None)
+    raise invalid("the last message has `more` set", "clear it on the last message")
+
+
+class UnknownId(Error):
+    """The receiver has forgotten what an id stands for. Nothing has run, so the caller sends the thing itself."""
+
+
+class WorkerLost(Error):
+    """A worker died or was cut off. Whatever is repeatable can be tried again."""
+
+
+_REASONS = {"UNKNOWN_ID": UnknownId, "WORKER_LOST": WorkerLost}
+_CODES = {code.value[0]: code for code in StatusCode}
+
+
+def to_detail(error: Error) -> ErrorDetail:
+    return ErrorDetail(
+        code=error.code.value[0],
+        cause=shortened(error.cause),
+        remedy=shortened(error.remedy),
+        node=shortened(error.node),
+        op=shortened(error.op),
+        reason=next((reason for reason, kind in _REASONS.items() if isinstance(error, kind)), ""),
+    )
+
+
+def from_detail(detail: ErrorDetail) -> Error:
+    kind = _REASONS.get(detail.reason, Error)
+    return kind(_CODES[detail.code], detail.cause, detail.remedy, node=detail.node, op=detail.op)
+
+
+def reported_error(failure: grpc.RpcError) -> Error | None:
+    """The error that the other end raised. None if the call itself failed."""
+    metadata: Any = failure.trailing_metadata() or ()
+    detail = dict(metadata).get(ERROR_KEY)
+    return None if detail is None else from_detail(ErrorDetail.FromString(detail))
+
+
+def shortened(text: str) -> str:
+    encoded = text.encode(errors="backslashreplace")
+    return encoded[:_MAX_TEXT_BYTES].decode(errors="ignore") + "..." * (len(encoded) > _MAX_TEXT_BYTES)

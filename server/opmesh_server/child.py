@@ -1,0 +1,61 @@
+"""What `opmesh.local` runs in each of its processes: `python -m opmesh_server.child ROLE PARENT_PID`.
+
+The settings come as a line of JSON on standard input, so that workers load while their coordinator is still finding
+a port. The coordinator writes its address on standard output, and a process that cannot start writes why.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from opmesh._errors import Error
+
+
+def main(role: str, parent: int) -> None:
+    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+    logging.basicConfig(level=logging.ERROR, format=f"opmesh {role}: %(message)s")
+    try:
+        {"coordinator": _run_coordinator, "worker": _run_worker}[role]()
+    except Error as error:
+        print(json.dumps({"error": [error.code.name, error.cause, error.remedy]}), flush=True)
+        os._exit(1)
+
+
+def _run_coordinator() -> None:
+    from opmesh_server.coordinator.process import Coordinator
+
+    coordinator = Coordinator(**_settings())
+    print(json.dumps({"address": coordinator.address}), flush=True)
+    coordinator.serve()
+
+
+def _run_worker() -> None:
+    from opmesh_server.ops.core.data_roots import DataRoots
+    from opmesh_server.worker.process import Worker, WorkerOptions
+
+    settings = _settings()
+    settings["data_roots"] = DataRoots(tuple(map(Path, settings["data_roots"])))
+    Worker(WorkerOptions(**settings)).serve()
+
+
+def _settings() -> dict[str, Any]:
+    settings: dict[str, Any] = json.loads(sys.stdin.readline() or sys.exit())
+    return settings
+
+
+def _exit_with(parent: int) -> None:
+    # A pipe from the parent would be simpler, but any process that the parent forks would keep it open.
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))

@@ -1,0 +1,1 @@
+"""The coordinator: knows the workers, plans runs, and relays tensors without decoding them."""

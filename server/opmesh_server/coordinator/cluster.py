@@ -1,0 +1,120 @@
+"""The live workers, and the service through which they join."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from urllib.parse import unquote
+
+import grpc
+from grpc import StatusCode
+
+from opmesh import _wire
+from opmesh._errors import Error
+from opmesh.v1.device_pb2 import WorkerInfo
+from opmesh.v1.worker_pb2 import JoinRequest, JoinResponse
+from opmesh.v1.worker_pb2_grpc import MembershipServiceServicer, WorkerServiceStub
+from opmesh_server.coordinator import roster
+from opmesh_server.ops.core.context import Cancellation
+from opmesh_server.placement.devices import Devices
+from opmesh_server.placement.names import worker_name
+from opmesh_server.serving.calls import first_message, streaming_handler, when_ended
+from opmesh_server.serving.server import HEARTBEAT_SECONDS, SILENCE_SECONDS
+
+# Workers that were started together with the coordinator need a moment to join.
+_GRACE_SECONDS = 2.0
+_log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Member:
+    """One stay of a worker in the cluster. If it joins again, it is a new member that holds no state."""
+
+    info: WorkerInfo
+    stub: WorkerServiceStub
+    hang_up: Callable[[], object]
+    lost: Cancellation = field(default_factory=Cancellation)
+    why_lost: str = ""
+    streams_led: int = 0
+
+    @property
+    def name(self) -> str:
+        return self.info.name
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """The members at one moment. Plans are cached by its identity."""
+
+    members: Mapping[str, Member]
+
+    @cached_property
+    def devices(self) -> Devices:
+        return Devices({name: device for m in self.members.values() for name, device in m.info.devices.items()})
+
+
+class Cluster(MembershipServiceServicer):
+    def __init__(self) -> None:
+        self.snapshot = Snapshot({})
+        self._last_heard: dict[str, float] = {}
+        self._changed = threading.Condition()
+
+    def require_workers(self) -> Snapshot:
+        with self._changed:
+            if not self._changed.wait_for(lambda: self.snapshot.members, _GRACE_SECONDS):
+                remedy = "start one with `opmesh worker --coordinator ADDRESS`"
+                raise Error(StatusCode.UNAVAILABLE, "the cluster has no workers", remedy)
+            return self.snapshot
+
+    def watch(self) -> None:
+        """Drop the workers that fall silent. Never returns."""
+        while True:
+            time.sleep(HEARTBEAT_SECONDS / 2)
+            with self._changed:
+                members = [self.snapshot.members[name] for name in roster.silent(self._last_heard, time.monotonic())]
+            for member in members:
+                self._drop(member, f"it sent no heartbeat for {SILENCE_SECONDS:.0f} s")
+
+    @streaming_handler
+    def Join(self, requests: Iterator[JoinRequest], rpc: grpc.ServicerContext) -> Iterator[JoinResponse]:
+        member, task = self._admit(first_message(requests), rpc)
+        when_ended(rpc, lambda: self._drop(member, "its connection closed"))
+        yield JoinResponse(name=member.name, task=task)
+        for _ in requests:
+            with self._changed:
+                if self.snapshot.members.get(member.name) is member:
+                    self._last_heard[member.name] = time.monotonic()
+            yield JoinResponse()
+
+    def _admit(self, request: JoinRequest, rpc: grpc.ServicerContext) -> tuple[Member, int]:
+        # A peer reads "ipv4:10.0.0.5:41234", or "ipv6:%5B::1%5D:41234".
+        host = request.host or unquote(rpc.peer()).partition(":")[2].rpartition(":")[0]
+        address = f"{host}:{request.port}"
+        with self._changed:
+            task = roster.choose_task(request, self._last_heard, time.monotonic())
+            name = worker_name(request.job, request.replica, task)
+            if name in self.snapshot.members:
+                self._drop(self.snapshot.members[name], "it fell silent, and another worker took its name")
+            devices = {f"{name}/device:{local}": device for local, device in request.devices.items()}
+            info = WorkerInfo(name=name, address=address, devices=devices, pid=request.pid)
+            member = Member(info, WorkerServiceStub(_wire.open_channel(address)), rpc.cancel)
+            self.snapshot = Snapshot({**self.snapshot.members, name: member})
+            self._last_heard[name] = time.monotonic()
+            self._changed.notify_all()
+        _log.info("worker %s joined from %s", name, address)
+        return member, task
+
+    def _drop(self, member: Member, why: str) -> None:
+        with self._changed:
+            if self.snapshot.members.get(member.name) is not member:
+                return
+            self.snapshot = Snapshot({name: m for name, m in self.snapshot.members.items() if m is not member})
+            del self._last_heard[member.name]
+        _log.warning("worker %s was lost: %s", member.name, why)
+        member.why_lost = why
+        member.lost.cancel()
+        member.hang_up()

@@ -1,0 +1,131 @@
+"""Prepares a graph's runs: checks, places and partitions each kind of run once for each state of the cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from grpc import StatusCode
+
+from opmesh._codec import Packed
+from opmesh._dtypes import DType, format_shape, shapes_compatible
+from opmesh._errors import Error, invalid
+from opmesh.v1.worker_pb2 import Partition
+from opmesh_server.catalog import FACTORY
+from opmesh_server.coordinator.cluster import Member, Snapshot
+from opmesh_server.data.stream import require_pipeline
+from opmesh_server.graph.graphdef import export_graph, parse_graph
+from opmesh_server.graph.model import Edge, Graph
+from opmesh_server.graph.passes import sinks
+from opmesh_server.ops.core.checker import Checker
+from opmesh_server.ops.core.program import Program
+from opmesh_server.ops.core.spec import Spec
+from opmesh_server.placement.assignment import Assignment, assign
+from opmesh_server.placement.names import worker_of
+from opmesh_server.placement.partition import Part, partition
+from opmesh_server.runtime.engine import Compiled
+from opmesh_server.serving.cache import Cache, digest
+
+_OPAQUE = (DType.resource, DType.variant)
+
+
+class RunKey(NamedTuple):
+    feeds: tuple[tuple[str, DType], ...]
+    fetches: tuple[str, ...]
+    targets: tuple[str, ...]
+
+
+@dataclass(eq=False)
+class PlannedPart:
+    member: Member
+    id: str
+    partition: Partition
+    # Positions among the run's feeds and fetches.
+    feeds: Sequence[int]
+    fetches: Sequence[int]
+    was_sent: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    program: Program
+    assignment: Assignment
+    parts: Sequence[PlannedPart]
+    state_holders: Mapping[str, str]  # The devices of the nodes that make resources.
+
+
+class PreparedGraph:
+    def __init__(self, serialized: bytes, graph_id: str) -> None:
+        self.id = graph_id
+        self.checker = Checker(parse_graph(serialized), FACTORY, Compiled)
+        self._programs, self._plans = Cache[Program](64), Cache[Plan](64)
+
+    @cached_property
+    def pipeline(self) -> Program:
+        return self.checker.check({}, [require_pipeline(self.checker.graph)])
+
+    def program(self, key: RunKey, feeds: Sequence[Packed]) -> Program:
+        program = self._programs.get_or_make(key, lambda: self._check(key))
+        for feed, spec in zip(feeds, program.parameter_specs, strict=True):
+            if not shapes_compatible(feed.shape, spec.shape):
+                cause = f"it takes the shape {format_shape(spec.shape)}, but was fed {format_shape(feed.shape)}"
+                raise self._bad_feed(feed.name, cause, "reshape the value")
+        return program
+
+    def plan(self, program: Program, cluster: Snapshot, pins: frozenset[tuple[str, str]]) -> Plan:
+        return self._plans.get_or_make((program, cluster, pins), lambda: self._plan(program, cluster, dict(pins)))
+
+    def _check(self, key: RunKey) -> Program:
+        feeds: dict[Edge, Spec] = {}
+        for name, dtype in key.feeds:
+            edge = Edge.parse(name)
+            spec = self.checker.declared_spec(edge) or Spec(dtype)
+            if edge in feeds:
+                raise self._bad_feed(name, "it is fed twice", "feed it once")
+            if spec.dtype in _OPAQUE:
+                raise self._bad_feed(name, f"a {spec.dtype} cannot be fed", "feed a tensor that it is made from")
+            if spec.dtype is not dtype:
+                raise self._bad_feed(
+                    name, f"it takes {spec.dtype}, but was fed {dtype}", f"convert the value to {spec.dtype}"
+                )
+            feeds[edge] = spec
+        targets = [Edge.parse(target).node for target in key.targets]
+        program = self.checker.check(feeds, [*map(Edge.parse, key.fetches)], targets)
+        for name, spec in zip(key.fetches, program.result_specs, strict=True):
+            if spec.dtype in _OPAQUE:
+                raise invalid(
+                    f"'{name}' is a {spec.dtype}, which cannot be fetched", "fetch a tensor that is read from it"
+                )
+        return program
+
+    def _bad_feed(self, name: str, cause: str, remedy: str) -> Error:
+        node = self.checker.graph[Edge.parse(name).node]
+        return Error(StatusCode.INVALID_ARGUMENT, cause, remedy, node=node.name, op=node.op)
+
+    def _plan(self, program: Program, cluster: Snapshot, pins: Mapping[str, str]) -> Plan:
+        assignment = assign(self.checker.graph, program, cluster.devices, pins)
+        parts = partition(program, {node: worker_of(device) for node, device in assignment.devices.items()})
+        holders = {name: assignment.devices[name] for name in state_holders(program)}
+        return Plan(program, assignment, [self._encode(cluster.members[w], part) for w, part in parts.items()], holders)
+
+    def _encode(self, member: Member, part: Part) -> PlannedPart:
+        graph = Graph(part.nodes.values(), self.checker.graph.library)
+        encoded = Partition(
+            graph=export_graph(graph),
+            feeds=map(str, part.feeds.values()),
+            fetches=map(str, part.fetches.values()),
+            targets=sinks(graph),
+        )
+        part_id = digest(encoded.SerializeToString(deterministic=True))
+        return PlannedPart(member, part_id, encoded, list(part.feeds), list(part.fetches))
+
+
+def state_holders(program: Program) -> list[str]:
+    def has_resource(specs: Sequence[Spec]) -> bool:
+        return any(spec.dtype is DType.resource for spec in specs)
+
+    return [
+        step.op.name for step in program.steps if has_resource(step.op.outputs) and not has_resource(step.op.inputs)
+    ]

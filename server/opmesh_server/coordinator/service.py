@@ -1,0 +1,132 @@
+"""The coordinator's gRPC service."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import grpc
+from grpc import StatusCode
+
+from opmesh import _wire
+from opmesh._codec import Packed
+from opmesh._errors import Error, invalid
+from opmesh.v1 import coordinator_pb2 as messages
+from opmesh.v1.coordinator_pb2_grpc import CoordinatorServiceServicer
+from opmesh_server.coordinator import dispatch
+from opmesh_server.coordinator.cluster import Cluster
+from opmesh_server.coordinator.plans import PreparedGraph, RunKey
+from opmesh_server.coordinator.sessions import Session
+from opmesh_server.ops.core.context import Cancellation
+from opmesh_server.placement.explain import explain
+from opmesh_server.placement.names import worker_of
+from opmesh_server.placement.pipelines import place_pipeline
+from opmesh_server.serving.cache import Cache, digest
+from opmesh_server.serving.calls import first_message, streaming_handler, unary_handler, when_ended
+
+
+class CoordinatorService(CoordinatorServiceServicer):
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._graphs = Cache[PreparedGraph]()
+        self._sessions: dict[str, Session] = {}
+
+    @unary_handler
+    def Run(self, request: messages.RunRequest, rpc: grpc.ServicerContext) -> messages.RunResponse:
+        response, fetched = self._run(request, _wire.from_messages(request, iter(()), "feeds"), rpc)
+        for packed in fetched:
+            response.tensors.add(name=packed.name, tensor=packed.to_proto())
+        return response
+
+    @streaming_handler
+    def RunChunked(
+        self, requests: Iterator[messages.RunRequest], rpc: grpc.ServicerContext
+    ) -> Iterator[messages.RunResponse]:
+        request = first_message(requests)
+        yield from _wire.to_messages(*self._run(request, _wire.from_messages(request, requests, "feeds"), rpc))
+
+    @streaming_handler
+    def OpenSession(
+        self, request: messages.OpenSessionRequest, rpc: grpc.ServicerContext
+    ) -> Iterator[messages.OpenSessionResponse]:
+        session, ended = Session(self._graph(request.graph)), threading.Event()
+        self._sessions[session.id] = session
+        when_ended(rpc, ended.set)
+        try:
+            yield messages.OpenSessionResponse(session=session.id)
+            ended.wait()
+        finally:
+            self._sessions.pop(session.id).close()
+
+    @streaming_handler
+    def Read(self, request: messages.ReadRequest, rpc: grpc.ServicerContext) -> Iterator[messages.ReadResponse]:
+        program, cluster = self._graph(request.graph).pipeline, self._cluster.require_workers()
+        placement = place_pipeline(program, cluster.devices)
+        warnings = placement.assignment.warnings(request.strict)
+        members = [cluster.members[name] for name in dict.fromkeys(map(worker_of, placement.devices))]
+        responses = dispatch.read(request, members, _cancelled_with(rpc))
+        first = first_message(responses)
+        first.warnings.extend(warnings)
+        yield first
+        yield from responses
+
+    @unary_handler
+    def Plan(self, request: messages.PlanRequest, rpc: grpc.ServicerContext) -> messages.PlanResponse:
+        return explain(self._graph(request.graph).checker, request, self._cluster.require_workers().devices)
+
+    @unary_handler
+    def GetStatus(self, request: messages.GetStatusRequest, rpc: grpc.ServicerContext) -> messages.GetStatusResponse:
+        members = self._cluster.snapshot.members
+        in_order = sorted(members, key=lambda name: (name.rpartition(":")[0], len(name), name))
+        return messages.GetStatusResponse(workers=[members[name].info for name in in_order])
+
+    def _run(
+        self, request: messages.RunRequest, feeds: Sequence[Packed], rpc: grpc.ServicerContext
+    ) -> tuple[messages.RunResponse, list[Packed]]:
+        session, stop = self._session(request), _cancelled_with(rpc)
+        key = RunKey(tuple((feed.name, feed.dtype) for feed in feeds), tuple(request.fetches), tuple(request.targets))
+        program = session.graph.program(key, feeds)
+        plan, warnings = session.plan(program, self._cluster.require_workers(), request.strict)
+        # The resources of a lone part that is outside any session go when its call does.
+        keeps_resources = bool(request.session) or (len(plan.parts) > 1 and bool(plan.state_holders))
+        session.closed.on_cancel(stop.cancel)
+        try:
+            fetched = dispatch.run(plan, feeds, session.id if keeps_resources else "", stop)
+        except _wire.WorkerLost:
+            if session.closed.cancelled:
+                raise Error(StatusCode.CANCELLED, "the session was closed during the run") from None
+            raise
+        finally:
+            session.closed.forget(stop.cancel)
+            if keeps_resources and not request.session:
+                session.close()
+        named = [replace(packed, name=name) for packed, name in zip(fetched, request.fetches, strict=True)]
+        return messages.RunResponse(warnings=warnings, graph_id=session.graph.id), named
+
+    def _session(self, request: messages.RunRequest) -> Session:
+        match request.WhichOneof("source"):
+            case "graph":
+                return Session(self._graph(request.graph))
+            case "graph_id":
+                if graph := self._graphs.get(request.graph_id):
+                    return Session(graph)
+                raise _wire.UnknownId(
+                    StatusCode.NOT_FOUND, "the coordinator does not know this graph_id", "send the graph"
+                )
+            case "session":
+                if session := self._sessions.get(request.session):
+                    return session
+                cause = "the session is gone: it was closed, its connection broke, or the coordinator was restarted"
+                raise Error(StatusCode.ABORTED, cause, "open a new session, and initialise it again")
+        raise invalid("the request has no graph", "set graph, graph_id or session")
+
+    def _graph(self, serialized: bytes) -> PreparedGraph:
+        graph_id = digest(serialized)
+        return self._graphs.get_or_make(graph_id, lambda: PreparedGraph(serialized, graph_id), len(serialized))
+
+
+def _cancelled_with(rpc: grpc.ServicerContext) -> Cancellation:
+    stop = Cancellation()
+    when_ended(rpc, stop.cancel)
+    return stop

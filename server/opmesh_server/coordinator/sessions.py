@@ -1,0 +1,60 @@
+"""Sessions: which workers hold a client's variables and tables."""
+
+from __future__ import annotations
+
+import secrets
+import threading
+
+from grpc import StatusCode
+
+from opmesh._errors import Error
+from opmesh.v1.worker_pb2 import ReleaseSessionRequest
+from opmesh_server.coordinator.cluster import Member, Snapshot
+from opmesh_server.coordinator.plans import Plan, PreparedGraph, state_holders
+from opmesh_server.ops.core.context import Cancellation
+from opmesh_server.ops.core.program import Program
+from opmesh_server.placement.names import worker_of
+from opmesh_server.serving.server import SILENCE_SECONDS
+
+
+class Session:
+    def __init__(self, graph: PreparedGraph) -> None:
+        self.id, self.graph = secrets.token_hex(16), graph
+        self.closed = Cancellation()
+        # A resource stays where it was first placed, even if a worker that joins later would now be preferred.
+        self._pins: frozenset[tuple[str, str]] = frozenset()
+        self._owners: dict[str, Member] = {}
+        self._visited: set[Member] = set()
+        self._lock = threading.Lock()
+
+    def plan(self, program: Program, cluster: Snapshot, strict: bool) -> tuple[Plan, list[str]]:
+        with self._lock:
+            self.closed.raise_if_cancelled()
+            pins = self._surviving_pins(program) if any(m.lost.cancelled for m in self._visited) else self._pins
+            plan = self.graph.plan(program, cluster, pins)
+            warnings = plan.assignment.warnings(strict)
+            if new := {node: device for node, device in plan.state_holders.items() if node not in self._owners}:
+                self._pins = self._pins.union(new.items())
+                self._owners |= {node: cluster.members[worker_of(device)] for node, device in new.items()}
+            self._visited.update(part.member for part in plan.parts)
+            return plan, warnings
+
+    def close(self) -> None:
+        self.closed.cancel()
+        with self._lock:
+            members, self._visited = self._visited, set()
+        for member in members:
+            release = member.stub.ReleaseSession.future(ReleaseSessionRequest(session=self.id), timeout=SILENCE_SECONDS)
+            release.add_done_callback(lambda _: None)  # A call that nothing refers to would be cancelled.
+
+    def _surviving_pins(self, program: Program) -> frozenset[tuple[str, str]]:
+        for node in state_holders(program):
+            if (owner := self._owners.get(node)) and owner.lost.cancelled:
+                raise Error(
+                    StatusCode.ABORTED,
+                    f"its state was lost with worker {owner.name}: {owner.why_lost}",
+                    "open a new session, and initialise it again",
+                    node=node,
+                    op=program.graph[node].op,
+                )
+        return frozenset(pin for pin in self._pins if not self._owners[pin[0]].lost.cancelled)

@@ -1,0 +1,114 @@
+"""Stages that put elements together: Batch along the stream, and Zip across streams."""
+
+from __future__ import annotations
+
+from opmesh._dtypes import DType, format_shape
+from opmesh._errors import Error, invalid
+from opmesh_server.data.cursor import Cursor
+from opmesh_server.data.dataset import Dataset, DatasetIterator, Scope, dataset_op, is_interruption, made_by
+from opmesh_server.ops.core.definition import Operator
+from opmesh_server.ops.core.shapes import scalar_item
+from opmesh_server.values.block import Block
+from opmesh_server.values.ragged import Ragged
+from opmesh_server.values.tensors import Value
+
+
+class Batch(Dataset):
+    def __init__(self, op: Operator, *arguments: Value) -> None:
+        super().__init__(op, *arguments)
+        self.batch_size: int = scalar_item(arguments[1], "batch_size")
+        self.drops_remainder = any(
+            scalar_item(arguments[at], "drop_remainder") for at in op.input_positions("drop_remainder")
+        )
+        if self.batch_size <= 0:
+            raise invalid(f"its batch size is {self.batch_size}", "use 1 or more")
+
+    def iterator(self, scope: Scope) -> DatasetIterator:
+        return _BatchIterator(self, scope)
+
+
+class _BatchIterator(DatasetIterator):
+    def __init__(self, dataset: Batch, scope: Scope) -> None:
+        self._cursor = Cursor(dataset, scope.open(dataset.inputs[0]))
+        super().__init__(dataset, self._cursor)
+        self._size, self._drops_remainder = dataset.batch_size, dataset.drops_remainder
+
+    def _read(self, limit: int) -> Block | None:
+        parts: list[Block] = []  # An error upstream discards them, as it does in TensorFlow.
+        held = 0
+        while (block := self._cursor.peek(limit * self._size - held)) and held + block.size < self._size:
+            parts.append(block)
+            held += block.size
+            self._cursor.advance(block.size)
+        if block is None:
+            return self._stacked(Block.concatenate(parts), 1) if parts and not self._drops_remainder else None
+        count = min(limit, (held + block.size) // self._size)
+        rows = Block.concatenate([*parts, block.slice(0, count * self._size - held)])
+        if any(isinstance(column, Ragged) for column in rows.columns):
+            count, rows = 1, rows.slice(0, self._size)  # The shapes may still agree within each batch.
+        self._cursor.advance(rows.size - held)
+        return self._stacked(rows, count)
+
+    def _stacked(self, rows: Block, count: int) -> Block:
+        for index, column in enumerate(rows.columns):
+            if isinstance(column, Ragged):
+                shapes = dict.fromkeys(format_shape(column.row_shape(row)) for row in range(rows.size))
+                cause = f"component {index} has the shapes {' and '.join(list(shapes)[:2])} within one batch"
+                raise self._op.blame(invalid(cause, "give the elements one shape before batching them"))
+        return Block(count, [column.reshape((count, rows.size // count, *column.shape[1:])) for column in rows.columns])
+
+
+class Zip(Dataset):
+    @property
+    def dtypes(self) -> tuple[DType, ...]:
+        return tuple(dtype for dataset in self.inputs for dtype in dataset.dtypes)
+
+    def iterator(self, scope: Scope) -> DatasetIterator:
+        return _ZipIterator(self, scope)
+
+
+class _ZipIterator(DatasetIterator):
+    def __init__(self, dataset: Zip, scope: Scope) -> None:
+        self._cursors = [Cursor(dataset, scope.open(source)) for source in dataset.inputs]
+        super().__init__(dataset, *self._cursors)
+        self._scope = scope
+
+    def _read(self, limit: int) -> Block | None:
+        limit = 1 if self._scope.lockstep else limit
+        blocks: dict[Cursor, Block] = {}
+        errors: list[Error] = []
+        for cursor in self._cursors:
+            try:
+                if block := cursor.peek(limit):
+                    blocks[cursor] = block
+                elif not errors:
+                    return None
+            except Error as error:
+                if is_interruption(error):
+                    raise
+                errors.append(error)
+        # An error takes the place of one element in the other inputs too, which keeps them in step.
+        size = 1 if errors else min(limit, *(block.size for block in blocks.values()))
+        for cursor in blocks:
+            cursor.advance(size)
+        if errors:
+            raise errors[0]
+        return Block(size, [column for block in blocks.values() for column in block.slice(0, size).columns])
+
+
+def verify_zip(op: Operator) -> None:
+    if not op.inputs:
+        raise invalid("it has no inputs", "zip at least one dataset")
+
+
+OPS = (
+    *(
+        dataset_op(op_type, f"input_dataset: variant, batch_size: int64{rest}", made_by(Batch))
+        for op_type, rest in (
+            ("BatchDataset", ""),
+            ("BatchDatasetV2", ", drop_remainder: bool"),
+            ("ParallelBatchDataset", ", num_parallel_calls: int64, drop_remainder: bool"),
+        )
+    ),
+    dataset_op("ZipDataset", "input_datasets: N * variant", made_by(Zip), {"N": int}, verify=verify_zip),
+)

@@ -1,0 +1,235 @@
+"""What all datasets and their iterators have in common."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from grpc import StatusCode
+
+from opmesh._dtypes import DType
+from opmesh._errors import Error, invalid
+from opmesh_server.data.statistics import Statistics, combined
+from opmesh_server.ops.core.context import current_context
+from opmesh_server.ops.core.definition import Effect, Kernel, OpDef, Operator
+from opmesh_server.ops.core.shapes import scalar_shapes
+from opmesh_server.ops.core.vectorizing import PerElement
+from opmesh_server.values.block import Block
+from opmesh_server.values.tensors import Value
+
+# Large enough to hide the cost of a Python call, and small enough for the processor's caches.
+MAX_BLOCK_ROWS = 1 << 16
+MAX_BLOCK_BYTES = 4 << 20
+
+# An iterator's position, as data that JSON can hold. Checkpoints store it: see `checkpoint.py` before changing a key.
+State: TypeAlias = dict[str, Any]
+# A place in a source, such as (index,) or (file, byte). Later places compare as greater.
+Position: TypeAlias = tuple[int, ...]
+
+
+class Dataset(ABC):
+    """An immutable description of a sequence. It keeps the node and the inputs it was made from, to be serialized."""
+
+    # Whether running it on consecutive parts of its input gives consecutive parts of its output.
+    is_elementwise = False
+
+    def __init__(self, op: Operator, *arguments: Value) -> None:
+        self.op, self.arguments = op, arguments
+
+    @property
+    def inputs(self) -> list[Dataset]:
+        return [argument for argument in self.arguments if isinstance(argument, Dataset)]
+
+    @property
+    def dtypes(self) -> tuple[DType, ...]:
+        return self.inputs[0].dtypes
+
+    @cached_property
+    def effect(self) -> Effect:
+        return max([self.op.effect, *(dataset.effect for dataset in self.inputs)])
+
+    @cached_property
+    def splittable_source(self) -> Source | None:
+        """The source, if only element-wise stages lie between it and this dataset."""
+        return self.inputs[0].splittable_source if self.is_elementwise else None
+
+    def file_sizes(self) -> list[tuple[str, int]]:
+        """The files that it is known to read."""
+        return [file for dataset in self.inputs for file in dataset.file_sizes()]
+
+    @abstractmethod
+    def iterator(self, scope: Scope) -> DatasetIterator: ...
+
+
+class Source(Dataset):
+    """A dataset that can be read from any position, and so be cut into splits."""
+
+    @cached_property
+    def splittable_source(self) -> Source:
+        return self
+
+    @property
+    @abstractmethod
+    def bounds(self) -> tuple[Position, Position]: ...
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """About how many elements it has."""
+
+    @abstractmethod
+    def cut(self, start: Position, size: int) -> Position:
+        """The end of a split of about `size` elements. It lies after `start`, and within the bounds."""
+
+    @abstractmethod
+    def iterator_between(self, start: Position, stop: Position) -> DatasetIterator: ...
+
+    def iterator(self, scope: Scope) -> DatasetIterator:
+        return self.iterator_between(*self.bounds)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """How the iterators of one pipeline open their inputs. Subclasses confine a source to a split, or share it out."""
+
+    # Set if a stage changes state. Every stage then takes one element at a time, so effects keep TensorFlow's order.
+    lockstep: bool = False
+
+    def open(self, dataset: Dataset) -> DatasetIterator:
+        return dataset.iterator(self)
+
+
+class DatasetIterator(ABC):
+    """Reads a dataset in blocks. It is thread-safe, and lets go of its inputs at the end.
+
+    An error takes the place of one element: the elements before it are delivered first, and reading can go on after it.
+    """
+
+    def __init__(self, dataset: Dataset, *inputs: DatasetIterator) -> None:
+        self._op = dataset.op
+        self._inputs = list(inputs)
+        self._counts = {"elements": 0}
+        self._released: Statistics = {}
+        self._has_ended = False
+        self._lock = threading.RLock()
+
+    def read(self, limit: int = MAX_BLOCK_ROWS) -> Block | None:
+        """From 1 to `limit` elements, or None at the end."""
+        with self._lock:
+            if self._has_ended:
+                return None
+            current_context().raise_if_cancelled()
+            block = self._read(limit)
+            if block is None:
+                self.close()
+            else:
+                self._counts["elements"] += block.size
+            return block
+
+    def close(self) -> None:
+        with self._lock:
+            self._release_inputs()
+            self._has_ended = True
+
+    def statistics(self) -> Statistics:
+        with self._lock:
+            return combined(self._released, *map(self._statistics_of, self._inputs), self._own_statistics())
+
+    def get_state(self) -> State:
+        with self._lock:
+            state: State = {"counts": dict(self._counts), "released": self._released}
+            if not self._has_ended:
+                state["position"] = self._get_position()
+                state["inputs"] = [iterator.get_state() for iterator in self._inputs]
+            return state
+
+    def set_state(self, state: State) -> None:
+        """Move a new iterator to where another one of the same dataset was."""
+        with self._lock:
+            if "position" in state:
+                self._set_position(state["position"])
+                self._restore_inputs(state["inputs"])
+            else:
+                self.close()
+            self._counts, self._released = dict(state["counts"]), state["released"]
+
+    @abstractmethod
+    def _read(self, limit: int) -> Block | None: ...
+
+    def _get_position(self) -> Any:
+        """Whatever else than its counts and its inputs says where it is."""
+        return None
+
+    def _set_position(self, position: Any) -> None:
+        return None
+
+    def _restore_inputs(self, states: list[State]) -> None:
+        for iterator, state in zip(self._inputs, states, strict=True):
+            iterator.set_state(state)
+
+    def _own_statistics(self) -> Statistics:
+        workers = [current_context().worker]
+        return {self._op.name: {"op": self._op.node.op, "counts": dict(self._counts), "workers": workers}}
+
+    def _statistics_of(self, iterator: DatasetIterator) -> Statistics:
+        return iterator.statistics()
+
+    def _release_inputs(self, keep: int = 0) -> None:
+        self._released = combined(self._released, *map(self._statistics_of, self._inputs[keep:]))
+        for iterator in self._inputs[keep:]:
+            iterator.close()
+        del self._inputs[keep:]
+
+
+def is_interruption(error: Error) -> bool:
+    """Whether the error is about the run and not about an element. No stage may swallow such an error."""
+    return error.code in (StatusCode.CANCELLED, StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED)
+
+
+def as_dataset(value: Value) -> Dataset:
+    if not isinstance(value, Dataset):
+        raise invalid(f"expected a dataset, but got a {type(value).__name__}", "connect the output of a dataset op")
+    return value
+
+
+def dataset_op(
+    op_type: str, inputs: str, create: Callable[[Operator], Kernel], attrs: Mapping[str, object] = {}, **rules: Any
+) -> OpDef:
+    """Declares an op that makes a dataset. Its inputs of the type variant must be datasets."""
+
+    def create_checked(op: Operator) -> Kernel:
+        make = create(op)
+        dataset_inputs = [at for name in ("input_dataset", "input_datasets") for at in op.input_positions(name)]
+
+        def kernel(*arguments: Value) -> Dataset:
+            for position in dataset_inputs:
+                as_dataset(arguments[position])
+            dataset: Dataset = make(*arguments)
+            return dataset
+
+        return kernel
+
+    return OpDef(
+        op_type,
+        inputs,
+        "handle: variant",
+        attrs=attrs,
+        create=create_checked,
+        infer_shape=scalar_shapes,
+        vectorize=PerElement(because="each element gets a dataset of its own"),
+        is_portable=False,
+        **rules,
+    )
+
+
+def made_by(kind: Callable[..., Dataset]) -> Callable[[Operator], Kernel]:
+    return lambda op: lambda *arguments: kind(op, *arguments)
+
+
+def require_dtypes(what: str, actual: Sequence[DType], expected: Sequence[DType]) -> None:
+    if tuple(actual) != tuple(expected):
+        raise invalid(f"{what} {list(actual)} where {list(expected)} is expected", "make the dtypes agree")

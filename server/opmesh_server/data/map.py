@@ -1,0 +1,174 @@
+"""MapDataset and FlatMapDataset: replace each element by what a function makes of it."""
+
+from __future__ import annotations
+
+from grpc import StatusCode
+
+from opmesh._attrs import FunctionName
+from opmesh._dtypes import DType
+from opmesh._errors import Error
+from opmesh_server.data.cursor import Cursor
+from opmesh_server.data.dataset import Dataset, DatasetIterator, Scope, State, as_dataset, dataset_op, require_dtypes
+from opmesh_server.data.functions import ElementFunction, link_element_function, recoded
+from opmesh_server.data.sources import TensorSlices
+from opmesh_server.data.statistics import Statistics
+from opmesh_server.ops.core.definition import Kernel, Operator
+from opmesh_server.ops.core.program import Program
+from opmesh_server.runtime.simplify import simplify
+from opmesh_server.values.block import Block
+from opmesh_server.values.tensors import Value
+
+# Given many file names, these read the files one after another.
+_FILE_SOURCES = ("TextLineDataset",)
+
+
+class _Mapping(Dataset):
+    is_elementwise = True
+
+    def __init__(self, op: Operator, function: ElementFunction, *arguments: Value) -> None:
+        super().__init__(op, *arguments)
+        self.function, self.captures = function, function.bind(arguments[0], arguments)
+
+    @property
+    def dtypes(self) -> tuple[DType, ...]:
+        return tuple(self.op.attrs["output_types"])
+
+
+class Map(_Mapping):
+    def __init__(self, op: Operator, function: ElementFunction, *arguments: Value) -> None:
+        super().__init__(op, function, *arguments)
+        self.is_elementwise = op.attrs["preserve_cardinality"]  # Otherwise any one element may end the dataset.
+
+    def iterator(self, scope: Scope) -> DatasetIterator:
+        return _MapIterator(self, scope)
+
+
+class _MapIterator(DatasetIterator):
+    def __init__(self, dataset: Map, scope: Scope) -> None:
+        self._cursor = Cursor(dataset, scope.open(dataset.inputs[0]))
+        super().__init__(dataset, self._cursor)
+        self._dataset, self._scope = dataset, scope
+
+    def _read(self, limit: int) -> Block | None:
+        function = self._dataset.function
+        size = min(limit, function.block_size(self._scope))
+        block = self._cursor.peek(size)
+        if block is None:
+            return None
+        try:
+            results = function.apply_to_prefix(block.slice(0, size), self._dataset.captures)
+        except Error as error:
+            self._cursor.advance(1)
+            if error.code is StatusCode.OUT_OF_RANGE and not self._op.attrs["preserve_cardinality"]:
+                return None  # In TensorFlow 1, this is how a function ends its dataset.
+            raise recoded(error, StatusCode.INVALID_ARGUMENT) from None
+        self._cursor.advance(results.size)
+        return results
+
+
+class FlatMap(_Mapping):
+    def iterator(self, scope: Scope) -> DatasetIterator:
+        return _FlatMapIterator(self, scope)
+
+
+class _FlatMapIterator(DatasetIterator):
+    """The cursor stays on an element until its dataset is exhausted, so that a restore can make that dataset again."""
+
+    def __init__(self, dataset: FlatMap, scope: Scope) -> None:
+        self._cursor = Cursor(dataset, scope.open(dataset.inputs[0]))
+        super().__init__(dataset, self._cursor)
+        self._dataset, self._scope = dataset, scope
+
+    def _read(self, limit: int) -> Block | None:
+        while len(self._inputs) == 2 or self._open_next():
+            if block := self._inputs[1].read(limit):
+                return block
+            self._release_inputs(keep=1)
+            self._cursor.advance(1)
+        return None
+
+    def _open_next(self) -> bool:
+        block = self._cursor.peek(self._dataset.function.block_size(self._scope))
+        if block is None:
+            return False
+        try:
+            (result,) = self._dataset.function.apply(block.element(0), self._dataset.captures)
+            inner = as_dataset(result)
+            require_dtypes("its function's dataset gives", inner.dtypes, self._dataset.dtypes)
+        except Error as error:
+            self._cursor.advance(1)
+            raise recoded(error if error.node else self._op.blame(error), StatusCode.INTERNAL) from None
+        self._inputs.append(Scope(self._scope.lockstep).open(inner))
+        return True
+
+    def _statistics_of(self, iterator: DatasetIterator) -> Statistics:
+        prefix = "" if iterator is self._cursor else f"{self._op.name}/"
+        return {prefix + name: stage for name, stage in iterator.statistics().items()}
+
+    def _restore_inputs(self, states: list[State]) -> None:
+        self._cursor.set_state(states[0])
+        if len(states) == 2 and self._open_next():
+            self._inputs[1].set_state(states[1])
+
+
+def create_map(op: Operator) -> Kernel:
+    function = ElementFunction(op)
+    return lambda *arguments: Map(op, function, *arguments)
+
+
+def verify_map(op: Operator) -> None:
+    returned = [spec.dtype for spec in op.callees["f"].program.result_specs]
+    require_dtypes("its function returns", returned, op.attrs["output_types"])
+
+
+def create_flat_map(op: Operator) -> Kernel:
+    function = ElementFunction(op)
+    only_opens_a_file = _only_opens_a_file(function.callee.program)
+
+    def flat_map(source: Dataset, *captures: Value) -> Dataset:
+        dataset = FlatMap(op, function, source, *captures)
+        if only_opens_a_file and isinstance(source, TensorSlices) and source.arguments[0].ndim == 1:
+            # This is how tf.data writes a file source. Over all the names at once, it can be split within a file.
+            return as_dataset(function.callee(*source.arguments, *captures)[0])
+        return dataset
+
+    return flat_map
+
+
+def verify_flat_map(op: Operator) -> None:
+    returned = [spec.dtype for spec in op.callees["f"].program.result_specs]
+    require_dtypes("its function returns", returned, [DType.variant])
+
+
+def _only_opens_a_file(function: Program) -> bool:
+    program = simplify(function)
+    if len(program.steps) != 1 or len(program.parameters) != 1:
+        return False
+    (step,), (name,) = program.steps, program.parameters
+    return step.op.node.op in _FILE_SOURCES and step.inputs[0] == name and name not in step.inputs[1:]
+
+
+_INPUTS = "input_dataset: variant, other_arguments: *Targuments"
+_ATTRS = {"f": FunctionName, "Targuments": tuple, "output_types": tuple}
+
+OPS = (
+    # Every map runs in parallel, and in order, which is also one of the orders that `deterministic=False` allows.
+    *(
+        dataset_op(
+            op_type,
+            _INPUTS + parallelism,
+            create_map,
+            {**_ATTRS, "preserve_cardinality": False},
+            link=link_element_function("f"),
+            verify=verify_map,
+        )
+        for op_type, parallelism in (
+            ("MapDataset", ""),
+            ("ParallelMapDataset", ", num_parallel_calls: int32"),
+            ("ParallelMapDatasetV2", ", num_parallel_calls: int64"),
+        )
+    ),
+    dataset_op(
+        "FlatMapDataset", _INPUTS, create_flat_map, _ATTRS, link=link_element_function("f"), verify=verify_flat_map
+    ),
+)

@@ -1,0 +1,187 @@
+"""Stages that choose which elements pass, and how often, without looking into them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from opmesh._errors import Error, invalid
+from opmesh_server.data.dataset import (
+    MAX_BLOCK_ROWS,
+    Dataset,
+    DatasetIterator,
+    Scope,
+    as_dataset,
+    dataset_op,
+    is_interruption,
+    made_by,
+    require_dtypes,
+)
+from opmesh_server.ops.core.definition import Kernel, Operator
+from opmesh_server.ops.core.shapes import scalar_item
+from opmesh_server.values.block import Block
+from opmesh_server.values.tensors import Tensor, Value
+
+
+class _Counted(Dataset):
+    """A stage with a count, of which a negative one means "no end"."""
+
+    def __init__(
+        self, open_iterator: Callable[[_Counted, Scope], DatasetIterator], op: Operator, source: Dataset, count: Tensor
+    ) -> None:
+        super().__init__(op, source, count)
+        given = scalar_item(count, "count")
+        self.count: int = given if given >= 0 else 1 << 80
+        self._open_iterator = open_iterator
+
+    def iterator(self, scope: Scope) -> DatasetIterator:
+        return self._open_iterator(self, scope)
+
+
+class _CountingDown(DatasetIterator):
+    def __init__(self, dataset: _Counted, scope: Scope) -> None:
+        super().__init__(dataset, scope.open(dataset.inputs[0]))
+        self._left = dataset.count
+
+    def _get_position(self) -> int:
+        return self._left
+
+    def _set_position(self, position: int) -> None:
+        self._left = position
+
+
+class _TakeIterator(_CountingDown):
+    def _read(self, limit: int) -> Block | None:
+        block = self._inputs[0].read(min(limit, self._left)) if self._left else None
+        self._left -= block.size if block else 0
+        return block
+
+
+class _SkipIterator(_CountingDown):
+    def _read(self, limit: int) -> Block | None:
+        while self._left:
+            try:
+                block = self._inputs[0].read(min(self._left, MAX_BLOCK_ROWS))
+            except Error:
+                self.close()  # TensorFlow gives up on an input that fails while being skipped.
+                raise
+            if block is None:
+                return None
+            self._left -= block.size
+        return self._inputs[0].read(limit)
+
+
+class _RepeatIterator(DatasetIterator):
+    def __init__(self, dataset: _Counted, scope: Scope) -> None:
+        self._open_input = partial(scope.open, dataset.inputs[0])
+        super().__init__(dataset, self._open_input())
+        self._epochs_left, self._epoch_is_empty = dataset.count, True
+
+    def _read(self, limit: int) -> Block | None:
+        while self._epochs_left:
+            was_empty, self._epoch_is_empty = self._epoch_is_empty, False
+            if block := self._inputs[0].read(limit):
+                return block
+            if was_empty:
+                break  # Or repeating nothing for ever would hang.
+            self._release_inputs()
+            self._inputs.append(self._open_input())
+            self._epochs_left, self._epoch_is_empty = self._epochs_left - 1, True
+        return None
+
+    def _get_position(self) -> tuple[int, bool]:
+        return self._epochs_left, self._epoch_is_empty
+
+    def _set_position(self, position: tuple[int, bool]) -> None:
+        self._epochs_left, self._epoch_is_empty = position
+
+
+class Shard(Dataset):
+    def __init__(self, op: Operator, source: Dataset, count: Tensor, index: Tensor) -> None:
+        super().__init__(op, source, count, index)
+        self.count, self.index = scalar_item(count, "num_shards"), scalar_item(index, "index")
+        if not 0 <= self.index < self.count:
+            raise invalid(f"there is no shard {self.index} of {self.count}", "use an index from 0 to count - 1")
+
+    def iterator(self, scope: Scope) -> DatasetIterator:
+        return _ShardIterator(self, scope)
+
+
+class _ShardIterator(DatasetIterator):
+    def __init__(self, dataset: Shard, scope: Scope) -> None:
+        super().__init__(dataset, scope.open(dataset.inputs[0]))
+        self._count: int = dataset.count
+        self._until_next: int = dataset.index
+
+    def _read(self, limit: int) -> Block | None:
+        while block := self._inputs[0].read(self._until_next + (limit - 1) * self._count + 1):
+            own = np.arange(self._until_next, block.size, self._count)
+            self._until_next = (self._until_next - block.size) % self._count
+            if own.size:
+                return block.take(own)
+        return None
+
+    def _get_position(self) -> int:
+        return self._until_next
+
+    def _set_position(self, position: int) -> None:
+        self._until_next = position
+
+
+class Concatenate(Dataset):
+    def __init__(self, op: Operator, first: Dataset, second: Value) -> None:
+        super().__init__(op, first, second)
+        require_dtypes("its second input gives", as_dataset(second).dtypes, first.dtypes)
+
+    def iterator(self, scope: Scope) -> DatasetIterator:
+        return _ConcatenateIterator(self, *map(scope.open, self.inputs))
+
+
+class _ConcatenateIterator(DatasetIterator):
+    def _read(self, limit: int) -> Block | None:
+        return self._inputs[0].read(limit) or self._inputs[1].read(limit)
+
+
+class IgnoreErrors(Dataset):
+    is_elementwise = True
+
+    def iterator(self, scope: Scope) -> DatasetIterator:
+        return _IgnoreErrorsIterator(self, scope.open(self.inputs[0]))
+
+
+class _IgnoreErrorsIterator(DatasetIterator):
+    def _read(self, limit: int) -> Block | None:
+        while True:
+            try:
+                return self._inputs[0].read(limit)
+            except Error as error:
+                if is_interruption(error):
+                    raise
+                self._counts["ignored_errors"] = self._counts.get("ignored_errors", 0) + 1
+
+
+def _create_unchanged(op: Operator) -> Kernel:
+    return lambda source, *settings: source
+
+
+SHARD = dataset_op("ShardDataset", "input_dataset: variant, num_shards: int64, index: int64", made_by(Shard))
+
+OPS = (
+    *(
+        dataset_op(op_type, "input_dataset: variant, count: int64", made_by(partial(_Counted, iterator)))
+        for op_type, iterator in (
+            ("TakeDataset", _TakeIterator),
+            ("SkipDataset", _SkipIterator),
+            ("RepeatDataset", _RepeatIterator),
+        )
+    ),
+    SHARD,
+    dataset_op("ConcatenateDataset", "input_dataset: variant, another_dataset: variant", made_by(Concatenate)),
+    dataset_op("IgnoreErrorsDataset", "input_dataset: variant", made_by(IgnoreErrors)),
+    # These only tune TensorFlow's own runtime. Every stream here reads ahead, and keeps its order.
+    dataset_op("PrefetchDataset", "input_dataset: variant, buffer_size: int64", _create_unchanged),
+    dataset_op("OptionsDataset", "input_dataset: variant", _create_unchanged),
+    dataset_op("ModelDataset", "input_dataset: variant", _create_unchanged),
+)

@@ -1,0 +1,77 @@
+"""Cuts a placed program into one graph for each worker, joined by send and receive nodes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from opmesh._attrs import ShapeAttr
+from opmesh._codec import encode
+from opmesh._dtypes import DType
+from opmesh._errors import invalid
+from opmesh_server.graph.model import Edge, Node
+from opmesh_server.ops.core.program import Program
+from opmesh_server.ops.core.spec import Spec
+from opmesh_server.ops.transfer import RECEIVE, SEND
+
+_SIGNAL = encode(np.bool_(True))
+
+
+@dataclass
+class Part:
+    """Its feeds and fetches are keyed by their positions among the whole run's."""
+
+    nodes: dict[str, Node] = field(default_factory=dict)
+    feeds: dict[int, Edge] = field(default_factory=dict)
+    fetches: dict[int, Edge] = field(default_factory=dict)
+
+    def add(self, node: Node) -> Edge:
+        self.nodes[node.name] = node
+        return Edge(node.name)
+
+
+def partition(program: Program, workers: Mapping[str, str]) -> dict[str, Part]:
+    """`workers` gives each node's worker. A fetch of a fed tensor is in no part."""
+    parts: dict[str, Part] = defaultdict(Part)
+    fed = {slot: position for position, slot in enumerate(program.parameters)}
+    edges = {slot: Edge(step.op.name, at) for step in program.steps for at, slot in enumerate(step.outputs)}
+
+    def carry(edge: Edge, spec: Spec, source: str, destination: str) -> Edge:
+        """A tensor crosses to a worker once, however many nodes there need it."""
+        key = f"_from/{edge.node}/{edge.output}"
+        if key not in parts[destination].nodes:
+            name = f"_to/{len(parts[source].nodes)}/{edge.node}"
+            parts[source].add(Node.make(name, SEND, [edge], worker=destination, key=key))
+            parts[destination].add(Node.make(key, RECEIVE, T=spec.dtype, shape=ShapeAttr(spec.shape)))
+        return Edge(key)
+
+    def value_at(slot: int, worker: str) -> Edge:
+        spec = program.specs[slot]
+        if slot in fed:
+            node = Node.make(f"_feed/{slot}", "Placeholder", dtype=spec.dtype, shape=ShapeAttr(spec.shape))
+            return parts[worker].feeds.setdefault(fed[slot], parts[worker].add(node))
+        source = workers[edges[slot].node]
+        return edges[slot] if source == worker else carry(edges[slot], spec, source, worker)
+
+    def completion_at(name: str, worker: str) -> str:
+        if workers[name] == worker:
+            return name
+        signal = parts[workers[name]].add(
+            Node.make(f"_done/{name}", "Const", (), [name], dtype=DType.bool, value=_SIGNAL)
+        )
+        return carry(signal, Spec(DType.bool, ()), workers[name], worker).node
+
+    for step in program.steps:
+        node, worker = step.op.node, workers[step.op.name]
+        if node.op in (SEND, RECEIVE):
+            raise step.op.blame(invalid("only the partitioner may add this op", "connect the two nodes directly"))
+        inputs = tuple(value_at(slot, worker) for slot in step.inputs)
+        after = tuple(completion_at(name, worker) for name in node.control_inputs if name in workers)
+        parts[worker].add(replace(node, inputs=inputs, control_inputs=after))
+    for position, slot in enumerate(program.results):
+        if slot not in fed:
+            parts[workers[edges[slot].node]].fetches[position] = edges[slot]
+    return dict(parts)

@@ -1,0 +1,26 @@
+"""Places a pipeline, whose stages all run on the same workers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from opmesh_server.ops.core.program import Program
+from opmesh_server.placement.assignment import Assignment, check_request, group_request
+from opmesh_server.placement.devices import Devices
+
+
+@dataclass(frozen=True)
+class PipelinePlacement:
+    devices: list[str]  # Any of these may lead the stream, and all share its splits.
+    assignment: Assignment
+
+
+def place_pipeline(program: Program, devices: Devices) -> PipelinePlacement:
+    """Where stages ask for different devices, the later stage wins."""
+    nodes = [step.op.node for step in reversed(program.steps)]
+    request = group_request(nodes, devices)
+    best = devices.choose(request)
+    overruled = "a pipeline's stages run together, and a later one asks for another"
+    refusals = [refusal for node in nodes if (refusal := check_request(node, best, devices, overruled))]
+    assignment = Assignment({node.name: best for node in nodes}, refusals)
+    return PipelinePlacement(devices.matching(request) or [best], assignment)

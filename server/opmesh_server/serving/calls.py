@@ -1,0 +1,85 @@
+"""How errors and cancellation cross a call, at either end."""
+
+from __future__ import annotations
+
+import functools
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import grpc
+from grpc import StatusCode
+
+from opmesh import _wire
+from opmesh._errors import Error, invalid
+from opmesh._wire import WorkerLost
+
+_log = logging.getLogger(__name__)
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@contextmanager
+def _reporting_errors(rpc: grpc.ServicerContext) -> Iterator[None]:
+    try:
+        yield
+    except Exception as failure:
+        if not rpc.is_active():
+            rpc.abort(StatusCode.CANCELLED, "the caller has gone")
+        if isinstance(failure, Error):
+            error = failure
+        elif isinstance(failure, MemoryError | RecursionError):
+            error = Error(StatusCode.RESOURCE_EXHAUSTED, f"the request is too large or too deeply nested: {failure!r}")
+        else:
+            _log.exception("a call failed unexpectedly")
+            error = Error(StatusCode.INTERNAL, f"opmesh has a fault: {failure!r}", "report it, with the server's log")
+        rpc.set_trailing_metadata(((_wire.ERROR_KEY, _wire.to_detail(error).SerializeToString()),))
+        rpc.abort(error.code, _wire.shortened(str(error)))
+
+
+def unary_handler(method: F) -> F:
+    @functools.wraps(method)
+    def handler(self: object, request: object, rpc: grpc.ServicerContext) -> Any:
+        with _reporting_errors(rpc):
+            return method(self, request, rpc)
+
+    return handler  # type: ignore[return-value]
+
+
+def streaming_handler(method: F) -> F:
+    @functools.wraps(method)
+    def handler(self: object, request: object, rpc: grpc.ServicerContext) -> Iterator[Any]:
+        with _reporting_errors(rpc):
+            yield from method(self, request, rpc)
+
+    return handler  # type: ignore[return-value]
+
+
+def when_ended(rpc: grpc.ServicerContext, callback: Callable[[], object]) -> None:
+    """Call back once the call is over, whether finished, cancelled or past its deadline."""
+    if not rpc.add_callback(callback):  # type: ignore[arg-type]
+        callback()
+
+
+def first_message(messages: Iterator[T]) -> T:
+    for message in messages:
+        return message
+    raise invalid("the call ended without a message")
+
+
+def worker_lost(worker: str, detail: str) -> WorkerLost:
+    return WorkerLost(StatusCode.UNAVAILABLE, f"worker {worker} was lost: {detail}", "check its log, and run again")
+
+
+@contextmanager
+def calling(worker: str) -> Iterator[None]:
+    """Turns a failed call into the worker's own error, or into one that names the worker."""
+    try:
+        yield
+    except grpc.RpcError as failure:
+        if error := _wire.reported_error(failure):
+            raise error from None
+        if failure.code() is StatusCode.RESOURCE_EXHAUSTED:
+            raise Error(failure.code(), f"worker {worker} is at its limit of open calls", "try again later") from None
+        raise worker_lost(worker, failure.details() or failure.code().name) from None

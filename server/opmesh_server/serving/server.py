@@ -1,0 +1,80 @@
+"""The gRPC server."""
+
+from __future__ import annotations
+
+import ipaddress
+import socket
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+from grpc import StatusCode
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from opmesh import _wire
+from opmesh._errors import Error, invalid
+
+# Every open stream and session holds a thread. They are started only as needed.
+_MAX_CALLS = 2048
+# A thread that wants the GIL waits this long for a running loop to give it up. Python's 5 ms would be paid many times
+# over by each call that arrives meanwhile.
+_SWITCH_INTERVAL = 0.0005
+
+HEARTBEAT_SECONDS = 1.0
+# A worker or a coordinator that is silent for this long is taken for lost.
+SILENCE_SECONDS = 10.0
+
+
+class Server:
+    """A gRPC server with the standard health and reflection services."""
+
+    def __init__(self, listen: str, insecure: bool) -> None:
+        self.host, port = split_address(listen)
+        if not insecure and not _is_loopback(self.host):
+            raise invalid(
+                f"anyone who can reach {listen} could run graphs here and read the workers' data",
+                "listen on 127.0.0.1, or pass --insecure if you trust the network",
+            )
+        self.grpc = grpc.server(
+            ThreadPoolExecutor(_MAX_CALLS, "rpc"), options=_wire.OPTIONS, maximum_concurrent_rpcs=_MAX_CALLS
+        )
+        try:
+            self.port = self.grpc.add_insecure_port(f"{self.host}:{port}")
+        except RuntimeError:
+            cause = f"cannot listen on {listen}: the port is taken, or the host is not this machine"
+            raise Error(StatusCode.UNAVAILABLE, cause, "choose another address with --listen") from None
+        self._health = health.HealthServicer()
+        self._services: Sequence[str] = ()
+
+    def start(self, services: Sequence[str], is_healthy: bool) -> None:
+        sys.setswitchinterval(_SWITCH_INTERVAL)
+        self._services = services
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self.grpc)
+        reflection.enable_server_reflection([*services, health.SERVICE_NAME, reflection.SERVICE_NAME], self.grpc)
+        self.set_healthy(is_healthy)
+        self.grpc.start()
+
+    def set_healthy(self, is_healthy: bool) -> None:
+        status = health_pb2.HealthCheckResponse.SERVING if is_healthy else health_pb2.HealthCheckResponse.NOT_SERVING
+        for service in ("", *self._services):
+            self._health.set(service, status)
+
+    def stop(self) -> None:
+        self.grpc.stop(grace=None).wait(2)
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isascii() and port.isdigit() and int(port) < 1 << 16):
+        raise invalid(f"'{address}' is not an address", f"write host:port, such as {_wire.DEFAULT_ADDRESS}")
+    return host, int(port)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        found = socket.getaddrinfo(host.strip("[]"), None)
+    except OSError as error:
+        raise invalid(f"cannot find the host '{host}': {error.strerror}", "check the address") from None
+    return all(ipaddress.ip_address(entry[4][0]).is_loopback for entry in found)

@@ -1,0 +1,126 @@
+"""How tensors and resource ops travel between the workers of a run."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import lru_cache
+
+import grpc
+
+from opmesh import _wire
+from opmesh._errors import Error
+from opmesh.v1.worker_pb2 import DeliverRequest, Partition, RunPartitionRequest
+from opmesh.v1.worker_pb2_grpc import WorkerServiceStub
+from opmesh_server.graph.graphdef import export_graph
+from opmesh_server.graph.model import Edge, Graph, Node
+from opmesh_server.ops.core.context import Context
+from opmesh_server.ops.core.definition import Operator
+from opmesh_server.serving.cache import digest
+from opmesh_server.serving.calls import calling, first_message, worker_lost
+from opmesh_server.values.codec import pack_value, unpack_value
+from opmesh_server.values.tensors import Value
+
+
+@lru_cache(maxsize=1024)
+def peer(address: str) -> WorkerServiceStub:
+    return WorkerServiceStub(_wire.open_channel(address))
+
+
+class Mailboxes:
+    """The tensors that this worker's runs are waiting for."""
+
+    def __init__(self) -> None:
+        self._runs: dict[str, defaultdict[str, Future[Value]]] = {}
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def open(self, run_id: str) -> Iterator[None]:
+        with self._changed:
+            self._runs[run_id] = defaultdict(Future)
+            self._changed.notify_all()
+        try:
+            yield
+        finally:
+            with self._changed:
+                del self._runs[run_id]
+
+    def expect(self, run_id: str, key: str) -> Future[Value]:
+        with self._changed:
+            return self._runs[run_id][key]
+
+    def deliver(self, run_id: str, key: str, value: Value, sender: grpc.ServicerContext) -> None:
+        """The sender may be ahead, so this waits for the run to open. Nothing is kept for one that never does."""
+        with self._changed:
+            while run_id not in self._runs:
+                if not sender.is_active():
+                    return
+                self._changed.wait(0.5)
+            self._runs[run_id][key].set_result(value)
+
+
+class RunExchange:
+    def __init__(self, request: RunPartitionRequest, mailboxes: Mailboxes, context: Context) -> None:
+        self._run_id, self._session = request.run_id, request.session
+        self._peers: Mapping[str, str] = request.peers
+        self._mailboxes = mailboxes
+        self._context = context
+
+    def receive(self, key: str) -> Future[Value]:
+        return self._mailboxes.expect(self._run_id, key)
+
+    def send(self, worker: str, key: str, value: Value) -> Future[None]:
+        messages = _wire.to_messages(DeliverRequest(run_id=self._run_id), [pack_value(value, key)])
+        sent: Future[None] = Future()
+
+        def report(call: grpc.Future[object]) -> None:
+            try:
+                with calling(worker):
+                    call.result()
+                sent.set_result(None)
+            except (Error, grpc.FutureCancelledError) as error:
+                sent.set_exception(error)
+
+        call = self._stub(worker).Deliver.future(messages)
+        self._cancel_with_run(call)
+        call.add_done_callback(report)
+        return sent
+
+    def call(self, worker: str, op: Operator, inputs: Sequence[Value]) -> Sequence[Value]:
+        partition = _one_op(op)
+        request = RunPartitionRequest(
+            partition_id=digest(partition.SerializeToString(deterministic=True)),
+            partition=partition,
+            session=self._session,
+        )
+        try:
+            with calling(worker):
+                responses = self._stub(worker).RunPartition(_wire.to_messages(request, map(pack_value, inputs)))
+                self._cancel_with_run(responses)
+                return [unpack_value(packed) for packed in _wire.from_messages(first_message(responses), responses)]
+        except Error as error:
+            raise Error(error.code, error.cause, error.remedy) from None  # The caller adds the node's name.
+
+    def _stub(self, worker: str) -> WorkerServiceStub:
+        if worker not in self._peers:
+            raise worker_lost(worker, "it is no longer in the cluster")
+        return peer(self._peers[worker])
+
+    def _cancel_with_run(self, call: grpc.Future[object]) -> None:
+        self._context.on_cancel(call.cancel)
+        call.add_done_callback(lambda _: self._context.forget(call.cancel))
+
+
+def _one_op(op: Operator) -> Partition:
+    inputs = [Node.make(f"_feed/{at}", "Placeholder", dtype=spec.dtype) for at, spec in enumerate(op.inputs)]
+    node = replace(op.node, inputs=tuple(Edge(feed.name) for feed in inputs), control_inputs=())
+    return Partition(
+        graph=export_graph(Graph([*inputs, node])),
+        feeds=[feed.name for feed in inputs],
+        fetches=[str(Edge(node.name, at)) for at in range(len(op.outputs))],
+        targets=[node.name],
+    )

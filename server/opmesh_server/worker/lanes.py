@@ -1,0 +1,69 @@
+"""A stream's items as messages, and the leader's end of the calls that carry splits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from queue import SimpleQueue
+from typing import TypeVar
+
+from opmesh import _wire
+from opmesh._errors import Error
+from opmesh.v1.coordinator_pb2 import ReadResponse, StageStats
+from opmesh.v1.worker_pb2 import ReadSplitsRequest, ReadSplitsResponse
+from opmesh_server.data.dataset import Position
+from opmesh_server.data.splits import Part
+from opmesh_server.data.statistics import Statistics
+from opmesh_server.ops.core.context import current_context
+from opmesh_server.serving.calls import calling, first_message
+from opmesh_server.values.block import Block
+from opmesh_server.values.codec import pack_block, unpack_block
+from opmesh_server.worker.exchange import peer
+
+Response = TypeVar("Response", ReadResponse, ReadSplitsResponse)
+
+
+def item_messages(head: Response, item: Block | Error | None, statistics: Statistics) -> Iterator[Response]:
+    head.stats.extend(StageStats(name=name, **stage) for name, stage in statistics.items())
+    if isinstance(item, Error):
+        head.error.CopyFrom(_wire.to_detail(item))
+    if not isinstance(item, Block):
+        return iter([head])
+    head.size = item.size
+    return _wire.to_messages(head, pack_block(item))
+
+
+class RemoteLane:
+    """The worker holds the dataset as long as the call lasts. The call's flow control bounds what it reads ahead."""
+
+    def __init__(self, worker: str, address: str, graph: bytes) -> None:
+        self._worker, self._graph = worker, graph
+        self._requests: SimpleQueue[ReadSplitsRequest | None] = SimpleQueue()
+        self._responses = peer(address).ReadSplits(iter(self._requests.get, None))
+        self._context = current_context()
+        self._context.on_cancel(self.close)
+
+    def request(self, start: Position, stop: Position) -> None:
+        self._requests.put(ReadSplitsRequest(graph=self._graph, start=start, stop=stop))
+        self._graph = b""
+
+    def receive(self) -> Part:
+        with calling(self._worker):
+            head = first_message(self._responses)
+            tensors = _wire.from_messages(head, self._responses)
+        statistics = _statistics(head.stats)
+        if head.done:
+            return Part(None, statistics, head.seconds)
+        return Part(
+            _wire.from_detail(head.error) if head.HasField("error") else unpack_block(head.size, tensors), statistics
+        )
+
+    def close(self) -> None:
+        self._responses.cancel()
+        self._requests.put(None)
+        self._context.forget(self.close)
+
+
+def _statistics(stages: Iterable[StageStats]) -> Statistics:
+    return {
+        stage.name: {"op": stage.op, "counts": dict(stage.counts), "workers": list(stage.workers)} for stage in stages
+    }

@@ -1,0 +1,100 @@
+"""A worker process: serves, and stays a member of its cluster."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import grpc
+from grpc import StatusCode
+
+from opmesh import _wire
+from opmesh.v1 import worker_pb2, worker_pb2_grpc
+from opmesh.v1.worker_pb2 import JoinRequest
+from opmesh_server.ops.core.data_roots import DataRoots
+from opmesh_server.serving.server import HEARTBEAT_SECONDS, SILENCE_SECONDS, Server, split_address
+from opmesh_server.worker.hardware import cpu_properties
+from opmesh_server.worker.service import WorkerService
+
+_WILDCARD_HOSTS = ("0.0.0.0", "[::]")
+_RETRY_SECONDS = 0.2
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class WorkerOptions:
+    coordinator: str
+    job: str = "worker"
+    replica: int = 0
+    task: int | None = None
+    listen: str = "127.0.0.1:0"
+    advertise: str = ""
+    insecure: bool = False
+    data_roots: DataRoots = field(default_factory=DataRoots)
+
+
+class Worker:
+    def __init__(self, options: WorkerOptions) -> None:
+        split_address(options.coordinator)
+        self._coordinator = options.coordinator
+        self._server, self._service = Server(options.listen, options.insecure), WorkerService(options.data_roots)
+        worker_pb2_grpc.add_WorkerServiceServicer_to_server(self._service, self._server.grpc)
+        self._server.start([worker_pb2.DESCRIPTOR.services_by_name["WorkerService"].full_name], is_healthy=False)
+        self._introduction = JoinRequest(
+            job=options.job,
+            replica=options.replica,
+            task=options.task,
+            host=options.advertise or ("" if self._server.host in _WILDCARD_HOSTS else self._server.host),
+            port=self._server.port,
+            devices={"CPU:0": cpu_properties()},
+            pid=os.getpid(),
+        )
+        self._last_heard = 0.0
+
+    def serve(self) -> None:
+        """Join, and join again whenever the link breaks. Returns only by raising, if the coordinator refuses it."""
+        membership = worker_pb2_grpc.MembershipServiceStub(_wire.open_channel(self._coordinator))
+        _log.info("waiting for the coordinator at %s", self._coordinator)
+        while True:
+            try:
+                self._stay_member(membership)
+            except grpc.RpcError as failure:
+                refusal = _wire.reported_error(failure)
+                has_joined = self._introduction.HasField("previous_task")
+                # After a broken link, the name may be held for a moment by this worker's own former self.
+                if refusal and not (has_joined and refusal.code is StatusCode.ALREADY_EXISTS):
+                    raise refusal from None
+                _log.warning("lost the coordinator at %s (%s); joining again", self._coordinator, failure.details())
+            self._server.set_healthy(False)
+            self._service.left()
+            time.sleep(_RETRY_SECONDS)
+
+    def stop(self) -> None:
+        self._server.stop()
+
+    def _stay_member(self, membership: worker_pb2_grpc.MembershipServiceStub) -> None:
+        ended = threading.Event()
+
+        def heartbeats() -> Iterator[JoinRequest]:
+            yield self._introduction
+            self._last_heard = time.monotonic()
+            while not ended.wait(HEARTBEAT_SECONDS):
+                if time.monotonic() - self._last_heard > SILENCE_SECONDS:
+                    replies.cancel()
+                yield JoinRequest()
+
+        replies = membership.Join(heartbeats(), wait_for_ready=True)
+        try:
+            for reply in replies:
+                self._last_heard = time.monotonic()
+                if reply.name:
+                    self._introduction.previous_task = reply.task
+                    self._service.joined(reply.name)
+                    self._server.set_healthy(True)
+                    _log.info("joined as %s, on port %d", reply.name, self._server.port)
+        finally:
+            ended.set()

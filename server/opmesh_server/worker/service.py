@@ -1,0 +1,172 @@
+"""The worker's gRPC service."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+
+import grpc
+from grpc import StatusCode
+
+from opmesh import _wire
+from opmesh._codec import Packed
+from opmesh._errors import Error
+from opmesh.v1 import worker_pb2 as messages
+from opmesh.v1.coordinator_pb2 import ReadResponse
+from opmesh.v1.worker_pb2_grpc import WorkerServiceServicer
+from opmesh_server.catalog import FACTORY
+from opmesh_server.data.splits import read_split
+from opmesh_server.data.stream import Stream, build_dataset, require_pipeline
+from opmesh_server.graph.fingerprint import fingerprint
+from opmesh_server.graph.graphdef import import_graph, parse_graph
+from opmesh_server.graph.model import Edge
+from opmesh_server.ops.core.checker import Checker
+from opmesh_server.ops.core.context import Context
+from opmesh_server.ops.core.data_roots import DataRoots
+from opmesh_server.ops.core.program import Program
+from opmesh_server.runtime.engine import Compiled
+from opmesh_server.runtime.scheduler import Schedule
+from opmesh_server.serving.cache import Cache, digest
+from opmesh_server.serving.calls import first_message, streaming_handler, unary_handler, when_ended
+from opmesh_server.values.codec import pack_value, unpack_value
+from opmesh_server.values.resources import Resources
+from opmesh_server.values.tensors import Value
+from opmesh_server.worker.exchange import Mailboxes, RunExchange
+from opmesh_server.worker.lanes import RemoteLane, item_messages
+
+
+@dataclass
+class _Pipeline:
+    program: Program
+    result: Edge
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.program.graph, self.result)
+
+
+class WorkerService(WorkerServiceServicer):
+    def __init__(self, data_roots: DataRoots) -> None:
+        self._data_roots = data_roots
+        self._name = ""
+        self._partitions, self._pipelines = Cache[Schedule](), Cache[_Pipeline]()
+        self._sessions: defaultdict[str, Resources] = defaultdict(Resources)
+        self._mailboxes = Mailboxes()
+        self._lock = threading.Lock()
+        self._is_member = threading.Event()
+
+    def joined(self, name: str) -> None:
+        self._name = name
+        self._is_member.set()
+
+    def left(self) -> None:
+        """Sessions do not survive the coordinator, nor its giving this worker up."""
+        self._is_member.clear()
+        with self._lock:
+            self._sessions.clear()
+
+    @streaming_handler
+    def RunPartition(
+        self, requests: Iterator[messages.RunPartitionRequest], rpc: grpc.ServicerContext
+    ) -> Iterator[messages.RunPartitionResponse]:
+        request = first_message(requests)
+        schedule = self._schedule(request)
+        arguments = list(map(_unpack_feed, _wire.from_messages(request, requests)))
+        context = self._context(rpc, request.session)
+        context.exchange = RunExchange(request, self._mailboxes, context)
+        with self._mailboxes.open(request.run_id) if request.run_id else nullcontext():
+            results = context.run(schedule.run, arguments)
+        yield from _wire.to_messages(messages.RunPartitionResponse(), map(pack_value, results))
+
+    @unary_handler
+    def Deliver(
+        self, requests: Iterator[messages.DeliverRequest], rpc: grpc.ServicerContext
+    ) -> messages.DeliverResponse:
+        request = first_message(requests)
+        for packed in _wire.from_messages(request, requests):
+            self._mailboxes.deliver(request.run_id, packed.name, unpack_value(packed), rpc)
+        return messages.DeliverResponse()
+
+    @unary_handler
+    def ReleaseSession(
+        self, request: messages.ReleaseSessionRequest, rpc: grpc.ServicerContext
+    ) -> messages.ReleaseSessionResponse:
+        with self._lock:
+            self._sessions.pop(request.session, None)
+        return messages.ReleaseSessionResponse()
+
+    @streaming_handler
+    def LeadStream(self, request: messages.LeadStreamRequest, rpc: grpc.ServicerContext) -> Iterator[ReadResponse]:
+        read, context = request.read, self._context(rpc)
+        pipeline = self._pipeline(read.graph)
+
+        def open_lanes(graph: bytes) -> Sequence[RemoteLane]:
+            return [RemoteLane(worker, address, graph) for worker, address in sorted(request.peers.items())]
+
+        dataset = context.run(build_dataset, pipeline.program)
+        shard = (read.shard_index, read.shard_count) if read.shard_count else None
+        stream = context.run(Stream, dataset, pipeline.fingerprint, shard, open_lanes)
+        context.run(stream.seek, read.position, read.skip)
+        yield from item_messages(
+            ReadResponse(position=context.run(stream.position)), None, context.run(stream.statistics)
+        )
+        while True:
+            item = context.run(stream.read)
+            yield from item_messages(
+                ReadResponse(position=context.run(stream.position)), item, context.run(stream.statistics)
+            )
+            if item is None:
+                return
+
+    @streaming_handler
+    def ReadSplits(
+        self, requests: Iterator[messages.ReadSplitsRequest], rpc: grpc.ServicerContext
+    ) -> Iterator[messages.ReadSplitsResponse]:
+        context, dataset = self._context(rpc), None
+        for request in requests:
+            dataset = dataset or context.run(build_dataset, self._pipeline(request.graph).program)
+            parts = read_split(dataset, tuple(request.start), tuple(request.stop))
+            while part := context.run(next, parts, None):
+                head = messages.ReadSplitsResponse(done=part.item is None, seconds=part.seconds)
+                yield from item_messages(head, part.item, part.statistics)
+
+    def _context(self, rpc: grpc.ServicerContext, session: str = "") -> Context:
+        self._is_member.wait(1)  # The first call can overtake the reply that gives this worker its name.
+        with self._lock:
+            resources = self._sessions[session] if session else Resources()
+        context = Context(self._name, resources, self._data_roots)
+        when_ended(rpc, context.cancel)
+        return context
+
+    def _schedule(self, request: messages.RunPartitionRequest) -> Schedule:
+        if request.HasField("partition"):
+            partition = request.partition
+            return self._partitions.get_or_make(request.partition_id, lambda: _prepare(partition), partition.ByteSize())
+        if schedule := self._partitions.get(request.partition_id):
+            return schedule
+        raise _wire.UnknownId(StatusCode.NOT_FOUND, f"worker {self._name} does not know this partition")
+
+    def _pipeline(self, serialized: bytes) -> _Pipeline:
+        def prepare() -> _Pipeline:
+            graph = parse_graph(serialized)
+            result = require_pipeline(graph)
+            return _Pipeline(Checker(graph, FACTORY, Compiled).check({}, [result]), result)
+
+        return self._pipelines.get_or_make(digest(serialized), prepare, len(serialized))
+
+
+def _prepare(partition: messages.Partition) -> Schedule:
+    checker = Checker(import_graph(partition.graph), FACTORY, Compiled)
+    feeds = {edge: spec for edge in map(Edge.parse, partition.feeds) if (spec := checker.declared_spec(edge))}
+    return Schedule(checker.check(feeds, [*map(Edge.parse, partition.fetches)], partition.targets))
+
+
+def _unpack_feed(packed: Packed) -> Value:
+    try:
+        return unpack_value(packed)
+    except Error as error:
+        raise Error(error.code, f"the feed '{packed.name}' is malformed: {error.cause}", error.remedy) from None
