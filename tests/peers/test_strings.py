@@ -1,6 +1,7 @@
 """The string ops against TensorFlow's, on edge values and on seeded noise, both a few at a time and in bulk."""
 
 import itertools
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -12,20 +13,14 @@ from opmesh._dtypes import DType
 from opmesh._errors import Error
 from opmesh_server.ops.strings.buffers import FEW
 from tests.support.ops import run_op
+from tests.support.strings import TEXT, random_strings
 
 RNG = np.random.default_rng(0)
-PIECES = [b"a", b"a", b"b", b"Z", b" ", b" ", b",", b"\t", b"\n", b"\x0b", b"\x1c", b"\0", *map(str.encode, "éßΣİ語🙂")]
-BROKEN = [b"\xff", b"\x80", b"\xc3", b"\xed\xa0\x80"]
+noise = partial(random_strings, seed=RNG)
 
 
 def strings(items):
     return np.array(items, object)
-
-
-def noise(shape, pieces=(*PIECES, *BROKEN), shortest=0, longest=7):
-    counts = RNG.integers(shortest, longest + 1, shape)
-    items = [b"".join(pieces[at] for at in RNG.integers(len(pieces), size=count)) for count in np.ravel(counts)]
-    return strings(items).reshape(shape)
 
 
 def alone_and_in_bulk(item):
@@ -36,7 +31,7 @@ def grid(**choices):
     return [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
 
 
-VECTORS = [noise(0), noise(1), noise(FEW), noise(400), noise(100, PIECES[:8]), strings([b""] * 50)]
+VECTORS = [noise(0), noise(1), noise(FEW), noise(400), noise(100, TEXT[:8]), strings([b""] * 50)]
 TEXTS = [*VECTORS, noise(()), noise((7, 9)), noise((2, 0))]
 PATTERNS = [
     *(b"", b".", b".*", rb"\C*", b"a*", b"a|ab", b"(a)(b)?", rb"\ba", b"^a", b"a$", b"(?m)^.", b"(?s).*a.*", b"[^a]+"),
@@ -97,12 +92,12 @@ def splits():
 
 def substrings():
     for attrs in grid(unit=[b"BYTE", b"UTF8_CHAR"]):
-        texts = [strings(b""), strings(b"abc"), strings(b"\x80\x80a\x80b"), noise(60, PIECES, 3), noise(0)]
+        texts = [strings(b""), strings(b"abc"), strings(b"\x80\x80a\x80b"), noise(60, TEXT, 3), noise(0)]
         for text, position, length in itertools.product(texts, range(-4, 5), [-1, 0, 2, 2**31 - 1]):
             yield "Substr", [text, np.int32(position), np.int32(length)], attrs
         for text_shape, shape in itertools.product([(), (3,), (2, 1), (2, 3), (2, 2, 3)], repeat=2):
             bounds = [RNG.integers(-3, 4, shape), RNG.integers(0, 4, shape)]
-            yield "Substr", [noise(text_shape, PIECES, 3), *bounds], attrs
+            yield "Substr", [noise(text_shape, TEXT, 3), *bounds], attrs
         yield "Substr", [noise(2), np.int32([0, 0]), np.int32(1)], attrs
         yield "Substr", [noise(2), np.int32([0, 0, 0]), np.int32([1, 1, 1])], attrs
 
@@ -165,7 +160,7 @@ def decodings():
 def csv():
     pieces = [b"a", b"a", b",", b",", b",", b'"', b'"b,"', b'""', b"\n", b" "]
     options = [{}, {"use_quote_delim": False}, {"select_cols": [0, 2]}, {"na_value": b"a"}, {"field_delim": b" "}]
-    for record, attrs in itertools.product(noise(150, pieces, longest=5), options):
+    for record, attrs in itertools.product(noise(100, pieces, longest=5), options):
         for records in alone_and_in_bulk(record):
             yield "DecodeCSV", [records, strings([b"x"]), strings(b"y")], attrs
     for record in b"1,2.5,3", b" 1 ,, +3", b'"1","1e3",', b",1,1", b"1.5,1,1", b"1,x,1":

@@ -114,7 +114,12 @@ class Strings:
         if self.shape and isinstance(index, slice) and index.step in (None, 1):
             rows = range(len(self))[index]
             return self._run_of_rows(rows.start, rows.start + len(rows), (len(rows), *self.shape[1:]))
-        return self.pick(self.positions()[index])
+        positions = self.positions()
+        chosen = positions[index]
+        if chosen.flags.c_contiguous and np.may_share_memory(chosen, positions):  # One unbroken run needs no copy.
+            first = chosen.flat[0]
+            return Strings(self.offsets[first : first + chosen.size + 1], self.data, chosen.shape)
+        return self.pick(chosen)
 
     def _run_of_rows(self, start: int, stop: int, shape: tuple[int, ...]) -> Strings:
         width = math.prod(self.shape[1:])

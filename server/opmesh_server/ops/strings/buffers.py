@@ -61,16 +61,17 @@ def as_scalar(value: bytes) -> pa.Scalar:
     return pa.scalar(value, pa.large_binary())
 
 
-def gaps_and_spans(data: Bytes, starts: Indices, stops: Indices) -> Strings:
-    """Without a copy: string `2 * i + 1` is `data[starts[i]:stops[i]]`. The spans must be in order and not overlap."""
-    bounds = np.zeros(2 * starts.size + 1, np.int64)
-    bounds[1::2], bounds[2::2] = starts.ravel(), stops.ravel()
-    return Strings(bounds, data, (2 * starts.size,))
+def spans_and_gaps(data: Bytes, starts: Indices, stops: Indices) -> Strings:
+    """Without a copy: string `2 * i` is `data[starts[i]:stops[i]]`. The spans must be in order and not overlap."""
+    offsets = np.empty(2 * starts.size + 1, np.int64)
+    offsets[:-1:2], offsets[1::2] = starts.ravel(), stops.ravel()
+    offsets[-1] = offsets[-2] if starts.size else 0
+    return Strings(offsets, data, (2 * starts.size,))
 
 
 def cut(data: Bytes, starts: Indices, stops: Indices) -> Strings:
     """The spans alone, in the shape of `starts`."""
-    return gaps_and_spans(data, starts, stops).pick(np.arange(1, 2 * starts.size, 2).reshape(starts.shape))
+    return spans_and_gaps(data, starts, stops).pick(np.arange(0, 2 * starts.size, 2).reshape(starts.shape))
 
 
 def join_runs(strings: Strings, bounds: Indices, separator: bytes) -> Strings:

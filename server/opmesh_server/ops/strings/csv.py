@@ -59,7 +59,7 @@ class _Columns:
         is_malformed = (counts < needed if self._ignores_rest else counts != needed) | (records.lengths.ravel() == 0)
         if is_malformed.any():
             raise self._malformed(records.ravel()[int(is_malformed.argmax())].item())
-        return [tokens.pieces.pick(tokens.positions[tokens.bounds[:-1] + column]) for column in self._selected]
+        return [tokens.pick(tokens.bounds[:-1] + column, 1).ravel() for column in self._selected]
 
     def _fields(self, record: bytes) -> tuple[bytes, ...]:
         if match := self._record.match(record):

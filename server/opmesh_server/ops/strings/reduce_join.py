@@ -23,7 +23,7 @@ from opmesh_server.ops.strings.lanes import transpose_and_join
 from opmesh_server.values.strings import Strings
 from opmesh_server.values.tensors import Tensor, zeros
 
-# From this many strings on, the compiled loop is worth loading. A dataset's blocks stay below it.
+# From this many strings on, the compiled loop is worth loading.
 COMPILE_FROM = 1 << 19
 
 

@@ -73,9 +73,9 @@ def _as_groups(tokens: Tokens, rows: Rows) -> Groups:
     counts = tokens.counts.reshape(size, width)
     totals = counts.sum(axis=1)
     groups = Groups()
-    for members in indices_by_key(totals):
+    for members in indices_by_key(totals.astype(np.min_scalar_type(totals.max()))):  # Narrow keys sort by radix.
         own = counts[members]
-        values = tokens.pieces.pick(tokens.positions[tokens.bounds[members * width, None] + np.arange(own[0].sum())])
+        values = tokens.pick(tokens.bounds[members * width], own[0].sum())
         if (own == own[0]).all():
             indices, shape = _layout(own[0])
             groups.append(Group(members, [indices, Rows(values), shape]))

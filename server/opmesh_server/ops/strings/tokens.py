@@ -10,29 +10,30 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from opmesh._strings_codec import offsets_from_lengths
-from opmesh_server.ops.strings.buffers import FEW, from_list, from_zero, gaps_and_spans, to_list
+from opmesh_server.ops.strings.buffers import FEW, from_list, from_zero, spans_and_gaps, to_list
 from opmesh_server.values.strings import Strings
 from opmesh_server.values.tensors import Indices
 
 
 class Tokens(NamedTuple):
-    """The tokens of string `i` are `pieces` at `positions[bounds[i]:bounds[i + 1]]`.
+    """Numbered in order, the tokens of string `i` are those from `bounds[i]` up to `bounds[i + 1]`.
 
-    `pieces` may hold separators too. That way the tokens' bytes are copied only once, in whatever order is wanted.
+    With `has_gaps`, every other piece is what lies between two tokens. The pieces then need no bytes of their own, so
+    a token is copied only once, to wherever it is wanted.
     """
 
     pieces: Strings
-    positions: Indices
     bounds: Indices
+    has_gaps: bool = False
 
-    @staticmethod
-    def of(tokens: Strings, bounds: Indices) -> Tokens:
-        return Tokens(tokens, np.arange(tokens.size), bounds)
+    def pick(self, firsts: Indices, count: int) -> Strings:
+        """A row of `count` consecutive tokens from each of these numbers on."""
+        step = 2 if self.has_gaps else 1
+        return self.pieces.pick(np.add.outer(step * firsts, np.arange(0, step * count, step)))
 
     @property
     def values(self) -> Strings:
-        return self.pieces if self.positions.size == self.pieces.size else self.pieces.pick(self.positions)
+        return self.pieces[::2] if self.has_gaps else self.pieces
 
     @property
     def counts(self) -> Indices:
@@ -46,11 +47,12 @@ def split_at_separator(strings: Strings, separator: bytes, max_splits: int = -1)
     strings = from_zero(strings)
     if not separator:
         is_space = (strings.data == ord(" ")) | (strings.data - ord("\t") <= ord("\r") - ord("\t"))
-        return _split_where(strings, is_space, skip_empty=True)
+        starts, stops, bounds = _spans_between(strings, is_space)
+        return _from_spans(strings, starts, stops, bounds, is_kept=starts < stops)
     if len(separator) == 1 and max_splits < 0:
-        return _split_where(strings, strings.data == separator[0], skip_empty=False)
+        return _from_spans(strings, *_spans_between(strings, strings.data == separator[0]))
     lists = pc.split_pattern(strings.to_arrow(), separator, max_splits=max(max_splits, -1))
-    return Tokens.of(Strings.from_arrow(lists.values), lists.offsets.to_numpy().astype(np.int64))
+    return Tokens(Strings.from_arrow(lists.values), lists.offsets.to_numpy().astype(np.int64))
 
 
 def split_at_any(strings: Strings, delimiters: bytes, skip_empty: bool) -> Tokens:
@@ -58,13 +60,10 @@ def split_at_any(strings: Strings, delimiters: bytes, skip_empty: bool) -> Token
     strings = from_zero(strings)
     data = strings.data
     if not delimiters:
-        return Tokens.of(Strings(np.arange(data.size + 1), data, (data.size,)), strings.offsets)
-    tokens = _split_where(strings, np.isin(data, list(delimiters), kind="sort"), skip_empty)
-    if skip_empty:
-        return tokens
-    has_text = strings.lengths.ravel() > 0
-    positions = tokens.positions[np.repeat(has_text, tokens.counts)]
-    return Tokens(tokens.pieces, positions, offsets_from_lengths(tokens.counts * has_text))
+        return Tokens(Strings(np.arange(data.size + 1), data, (data.size,)), strings.offsets)
+    starts, stops, bounds = _spans_between(strings, np.isin(data, list(delimiters), kind="sort"))
+    is_kept = starts < stops if skip_empty else np.repeat(strings.lengths.ravel() > 0, np.diff(bounds))
+    return _from_spans(strings, starts, stops, bounds, is_kept)
 
 
 def _split_one(item: bytes, separator: bytes, max_splits: int) -> list[bytes]:
@@ -77,22 +76,26 @@ def _split_one(item: bytes, separator: bytes, max_splits: int) -> list[bytes]:
 
 def _from_lists(lists: Sequence[Sequence[bytes]]) -> Tokens:
     tokens = list(chain.from_iterable(lists))
-    return Tokens.of(from_list(tokens, (len(tokens),)), np.array(list(accumulate(map(len, lists), initial=0))))
+    return Tokens(from_list(tokens, (len(tokens),)), np.array(list(accumulate(map(len, lists), initial=0))))
 
 
-def _split_where(strings: Strings, is_delimiter: NDArray[np.bool_], skip_empty: bool) -> Tokens:
+def _spans_between(strings: Strings, is_delimiter: NDArray[np.bool_]) -> tuple[Indices, Indices, Indices]:
+    """Each token's start and stop, and the tokens' bounds. A string has one token more than it has delimiters."""
     delimiters = np.flatnonzero(is_delimiter)
-    # A string has a token more than it has delimiters.
     bounds = np.searchsorted(delimiters, strings.offsets) + np.arange(strings.size + 1)
     lasts = bounds[1:] - 1
     ends_at_delimiter = np.ones(bounds[-1], bool)
     ends_at_delimiter[lasts] = False
-    starts, stops = np.zeros((2, bounds[-1]), np.int64)
+    starts, stops = np.empty((2, bounds[-1]), np.int64)
     stops[ends_at_delimiter], stops[lasts] = delimiters, strings.offsets[1:]
+    starts[:1] = 0
     np.add(stops[:-1], ends_at_delimiter[:-1], out=starts[1:])
+    return starts, stops, bounds
 
-    pieces = gaps_and_spans(strings.data, starts, stops)
-    if skip_empty and not (has_text := starts < stops).all():
-        kept = np.flatnonzero(has_text)
-        return Tokens(pieces, 2 * kept + 1, np.searchsorted(kept, bounds))
-    return Tokens(pieces, np.arange(1, pieces.size, 2), bounds)
+
+def _from_spans(
+    strings: Strings, starts: Indices, stops: Indices, bounds: Indices, is_kept: NDArray[np.bool_] | None = None
+) -> Tokens:
+    if is_kept is not None and (dropped := np.flatnonzero(~is_kept)).size:
+        starts, stops, bounds = starts[is_kept], stops[is_kept], bounds - np.searchsorted(dropped, bounds)
+    return Tokens(spans_and_gaps(strings.data, starts, stops), bounds, has_gaps=True)
