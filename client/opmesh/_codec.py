@@ -153,12 +153,16 @@ def as_array(value: object, dtype: DType | None = None) -> Array:
     """
     if isinstance(value, np.ndarray | np.generic) or hasattr(value, "__array__"):
         return np.asarray(value)
+    first = value
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
     try:
-        array = np.asarray(value)
+        # NumPy's own string types drop trailing NULs, and turn numbers into text.
+        array = np.array(value, object if isinstance(first, str | bytes) else None)
     except ValueError:
         raise invalid(f"{value!r:.60} is not rectangular", "make its rows equally long") from None
     if array.dtype.kind in "OSU":
-        return np.array(value, object)  # NumPy's own string types drop trailing NULs, and turn numbers into text.
+        return array if array.dtype == object else np.array(value, object)
     if dtype is not None and (not array.size or _takes_literals(dtype, array.dtype.kind)):
         try:
             return np.array(value, dtype.numpy)

@@ -1,0 +1,1 @@
+"""opmesh beside its peers, in one run. `docs/performance.md` gives the method."""

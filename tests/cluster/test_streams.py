@@ -1,0 +1,102 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import opmesh
+from opmesh import Dataset, strings
+from tests.support.errors import fails
+from tests.support.processes import are_idle, wait_until
+
+SQUARES = Dataset.range(300_000).filter(lambda x: x % 3 == 0).map(lambda x: x * x).batch(1000)
+
+
+def test_splits_are_shared_and_merged_in_order(client):
+    stream = client.iterate(SQUARES)
+    np.testing.assert_array_equal(np.concatenate(list(stream)), np.arange(0, 300_000, 3) ** 2)
+    assert stream.stats()["filter"] == {
+        "op": "FilterDataset",
+        "elements": 100_000,
+        "filtered_elements": 100_000,
+        "dropped_elements": 200_000,
+        "workers": [worker.name for worker in client.workers()],
+    }
+
+
+def test_one_file_is_split_between_workers_and_elements_keep_their_structure(client, tmp_path):
+    lines = [b" ".join([b"w%d" % number] * (number % 4)) for number in range(20_000)]
+    (tmp_path / "a.log").write_bytes(b"\r\n".join(lines))
+    dataset = Dataset.text_lines(tmp_path / "*.log").map(lambda line: {"words": strings.split(line), "line": line})
+    stream = client.iterate(dataset)
+    assert [(element["line"], list(element["words"])) for element in stream] == [(line, line.split()) for line in lines]
+    assert len(stream.stats()["map"]["workers"]) == 2
+    assert next(client.iterate(dataset.SerializeToString()))[0] == b""
+
+
+def test_pipeline_keeps_to_the_device_it_asks_for(client):
+    with opmesh.device("/task:1"):
+        stream = client.iterate(Dataset.range(5000).filter(lambda x: x < 2))
+    assert list(stream) == [0, 1]
+    assert stream.stats()["filter"]["workers"] == ["/job:worker/replica:0/task:1"]
+
+
+def test_stream_goes_on_after_an_error_and_resumes_after_it(client):
+    dataset = Dataset.range(4).map(lambda x: 6 // (x - 1))
+    stream = client.iterate(dataset)
+    assert next(stream) == -6
+    with fails("INVALID_ARGUMENT", "map/floor_div"):
+        next(stream)
+    assert list(client.iterate(dataset, resume=stream.checkpoint())) == list(stream) == [6, 3]
+    assert list(client.iterate(dataset, resume=stream.checkpoint())) == []
+
+
+@pytest.mark.parametrize("taken", [0, 1, 37, 100])
+def test_checkpoint_resumes_with_exact_counts(client, taken):
+    with client.iterate(SQUARES) as stream:
+        head = list(itertools.islice(stream, taken))
+        resumed = client.iterate(SQUARES, resume=stream.checkpoint())
+    np.testing.assert_array_equal(np.concatenate([*head, *resumed]), np.arange(0, 300_000, 3) ** 2)
+    assert resumed.stats()["filter"]["dropped_elements"] == 200_000
+
+
+def test_wrong_checkpoints_are_refused(client, tmp_path):
+    (tmp_path / "a.txt").write_text("one\n")
+    lines = Dataset.text_lines(tmp_path / "a.txt")
+    checkpoint = client.iterate(lines).checkpoint()
+    (tmp_path / "a.txt").write_text("changed\n")
+    with fails("FAILED_PRECONDITION", "files have changed"):
+        client.iterate(lines, resume=checkpoint)
+    with fails("INVALID_ARGUMENT", "another pipeline"):
+        client.iterate(SQUARES, resume=checkpoint)
+    with fails("DATA_LOSS", "damaged"):
+        client.iterate(lines, resume=checkpoint[:-3])
+    with fails("INVALID_ARGUMENT", "not a checkpoint"):
+        client.iterate(lines, resume=b"junk")
+
+
+def test_shards_add_up_to_the_whole(client):
+    dataset = Dataset.range(100).filter(lambda x: x % 7 != 0)
+    shards = [list(client.iterate(dataset, shard=(index, 3))) for index in range(3)]
+    assert sorted(itertools.chain(*shards)) == [x for x in range(100) if x % 7]
+    assert {len(shard) for shard in shards} == {28, 29}
+
+
+def test_endless_stream_stops_working_when_stalled_or_closed(client):
+    pids = [worker.pid for worker in client.workers()]
+    stalled = client.iterate(Dataset.range(1 << 62).map(lambda x: x + 1))
+    assert next(stalled) == 1
+    wait_until(lambda: are_idle(pids))
+    with client.iterate(Dataset.range(1 << 62).filter(lambda x: x < 1)) as searching:
+        assert next(searching) == 0
+    assert list(searching) == []
+    wait_until(lambda: are_idle(pids))
+
+
+def test_stream_has_a_deadline(client):
+    with fails("DEADLINE_EXCEEDED", "0.5 s"):
+        next(client.iterate(Dataset.range(1 << 62).filter(lambda x: x < 0), timeout=0.5))
+
+
+def test_graph_that_is_no_pipeline(client):
+    with fails("INVALID_ARGUMENT", "not a pipeline"):
+        client.iterate(opmesh.Graph(opmesh.constant(1)))

@@ -1,0 +1,17 @@
+from pathlib import Path
+
+import pytest
+
+from opmesh_server.ops.core.context import Context
+from opmesh_server.ops.core.data_roots import DataRoots
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Runs each test here inside a context, whose data root is the test's `tmp_path` if it has one."""
+    test, root = pyfuncitem.obj, pyfuncitem.funcargs.get("tmp_path", Path.cwd())
+    pyfuncitem.obj = lambda **arguments: Context("worker", data_roots=DataRoots((root,))).run(test, **arguments)
+    try:
+        return (yield)
+    finally:
+        pyfuncitem.obj = test
