@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise, repeat
 
 import numpy as np
 
@@ -64,6 +64,7 @@ def _scatter_into(op: Operator, handle: Value, tensor: Tensor, indices: Tensor) 
     _require_rows(tensor, result.element_shape)
     if len(targets) != len(tensor):
         raise invalid(f"it has {len(targets)} indices for {len(tensor)} rows", "give one for each row")
+    _require_room(result, max(targets, default=-1))
     for index, row in zip(targets, tensor, strict=True):
         result = result.with_item(index, row)
     return result
@@ -79,8 +80,7 @@ def _set_item(op: Operator, handle: Value, index: Tensor, item: Tensor) -> Tenso
 
 def _push_back(op: Operator, handle: Value, item: Tensor) -> TensorList:
     source = _as_list(op, handle)
-    if source.max_length is not None and source.length >= source.max_length:
-        raise invalid(f"the list is full, with {source.length} items", "raise its max_num_elements")
+    _require_room(source, source.length)
     _require_fit(item.shape, source.element_shape)
     return source.with_item(source.length, item)
 
@@ -116,6 +116,8 @@ def _pop_back(op: Operator, handle: Value, element_shape: Tensor) -> tuple[Tenso
     if not source.length:
         raise invalid("the list is empty", "push an item first")
     last = source.length - 1
+    if source.get(last) is None:  # Unlike GetItem, it does not take a shape from the other items.
+        _require_known(merged(source.element_shape, partial_shape_in(element_shape)))
     return source.with_length(last), _get_item(op, source, np.int32(last), element_shape)
 
 
@@ -147,16 +149,16 @@ def _concat(op: Operator, handle: Value, element_shape: Tensor, leading_dims: Te
     shapes = {item.shape for item in items if item is not None}
     declared = merged(_row_shape(stated), _row_shape(source.element_shape))
     row_shape = _require_known(reduce(merged, map(_row_shape, shapes), declared))
-    # An item that was never set is as long as is stated, or as the others if they alone tell the shape and agree.
+    # Beyond `leading_dims`, an unset item is as long as is stated, or as the others if they alone tell the shape.
     usual = stated[0] if stated else None
     if usual is None and len(shapes) == 1 and _is_partial(declared):
         usual = shapes.pop()[0]
-    fallbacks = leading_dims.ravel().tolist() if usual is None else [usual] * len(items)
-    for index, item in enumerate(items):
-        if item is None:
-            if index >= len(fallbacks):
+    lengths = chain(leading_dims.ravel().tolist(), repeat(usual))
+    for index, length in zip(range(len(items)), lengths, strict=False):
+        if items[index] is None:
+            if length is None:
                 raise invalid(f"item {index} was never set, and its length is unknown", "list it in 'leading_dims'")
-            items[index] = tensors.zeros((fallbacks[index], *row_shape), source.dtype)
+            items[index] = tensors.zeros((length, *row_shape), source.dtype)
     parts: list[Tensor] = items or [tensors.zeros((0, *row_shape), source.dtype)]
     return tensors.concatenate(parts), np.array([len(part) for part in parts[: len(items)]], np.int64)
 
@@ -192,13 +194,20 @@ def _common_shape(stated: Shape, items: Sequence[Tensor | None]) -> tuple[int, .
 
 def _require_known(shape: Shape) -> tuple[int, ...]:
     if _is_partial(shape):
-        raise invalid(f"no item tells the rest of the shape {format_shape(shape)}", "state the whole element shape")
+        raise invalid(
+            f"it needs an item's whole shape, and knows only {format_shape(shape)}", "state the whole element shape"
+        )
     return shape  # type: ignore[return-value]
 
 
 def _require_index(source: TensorList, index: int) -> None:
     if not 0 <= index < source.length:
         raise invalid(f"the index {index} is outside a list of {source.length}", "make the list longer")
+
+
+def _require_room(source: TensorList, index: int) -> None:
+    if source.max_length is not None and index >= source.max_length:
+        raise invalid(f"the list is full at {source.max_length} items", "raise its max_num_elements")
 
 
 def _require_fit(shape: Shape, element_shape: Shape) -> None:

@@ -109,7 +109,9 @@ class Strings:
 
     def __getitem__(self, index: Any) -> Strings:
         if self.shape and isinstance(index, int | np.integer):
-            row = range(len(self))[index]
+            if not -len(self) <= index < len(self):
+                raise IndexError(f"index {index} is out of bounds for axis 0 with size {len(self)}")
+            row = int(index) % len(self)
             return self._run_of_rows(row, row + 1, self.shape[1:])
         if self.shape and isinstance(index, slice) and index.step in (None, 1):
             rows = range(len(self))[index]

@@ -36,6 +36,11 @@ class _Entries:
                 raise Error(StatusCode.FAILED_PRECONDITION, cause, "list each key once")
         self.keys, self.values = keys[firsts], values[firsts]
 
+    def position_of(self, query: Tensor) -> int:
+        return (
+            self._positions.get(query.item(), _ABSENT) if isinstance(query, Strings) else int(self.positions_of(query))
+        )
+
     def positions_of(self, queries: Tensor) -> Indices:
         if not isinstance(queries, Strings):
             nearest = self.keys[:-1].searchsorted(queries)
@@ -43,8 +48,7 @@ class _Entries:
         if queries.size >= _MIN_ARROW_QUERIES and self.keys.size <= _KEYS_PER_QUERY * queries.size:
             found: Indices = pc.index_in(queries.to_arrow(), self.keys.to_arrow()).fill_null(_ABSENT).to_numpy()
             return found
-        texts = queries.tolist() if queries.size > 1 else [queries.item()]
-        return np.fromiter(map(self._positions.get, texts, repeat(_ABSENT)), np.int64, queries.size)
+        return np.fromiter(map(self._positions.get, queries.tolist(), repeat(_ABSENT)), np.int64, queries.size)
 
     @cached_property
     def _positions(self) -> dict[bytes, int]:
@@ -75,6 +79,9 @@ class HashTable(Resource):
     def find(self, keys: Tensor, default: Tensor) -> Tensor:
         """The value of each key, or the scalar `default`."""
         entries = self._require_entries()
+        if not keys.ndim:
+            position = entries.position_of(keys)
+            return default if position == _ABSENT else entries.values[position]
         if not keys.size:
             return entries.values[:0].reshape(keys.shape)
         positions = entries.positions_of(keys.ravel()).reshape(keys.shape)

@@ -87,8 +87,10 @@ def replaced(sizes: Sizes, axis: int, *new: int | None) -> Sizes:
 def checked_indices(indices: Tensor, size: int) -> Indices:
     """The indices as int64, if all are within an axis of `size`. NumPy would count negative ones from the end."""
     wide: Indices = np.asarray(indices, np.int64)
+    if not wide.ndim and 0 <= wide.item() < size:
+        return wide
     unsigned = wide.view(np.uint64)  # Negative indices become huge, so one pass finds both faults.
-    if wide.size and (unsigned.max() if wide.ndim else int(unsigned)) >= size:
+    if wide.size and unsigned.max() >= size:
         remedy = f"use indices from 0 to {size - 1}" if size else ""
         raise invalid(f"the index {wide[unsigned >= size][0]} is outside an axis of size {size}", remedy)
     return wide

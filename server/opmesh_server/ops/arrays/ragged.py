@@ -40,11 +40,14 @@ def _locate(kinds: Sequence[bytes], partitions: Sequence[Tensor], values: Tensor
         raise invalid("its values or its partitions have the wrong rank", "give it rows of values, and vectors")
     sizes = [partitions[0] if kinds[0] == _ROW_COUNT else np.full(len(values), partitions[0].shape[1] - 1)]
     coordinates: list[Indices] = []
-    for kind, partition in zip(kinds, partitions, strict=True):
+    # How many items each partition must cover: the rows of the next one, if that says, and lastly the values.
+    counts = [part.shape[1] - 1 if kind == _SPLITS else None for kind, part in zip(kinds, partitions, strict=True)]
+    for kind, partition, count in zip(kinds, partitions, [*counts[1:], values.shape[1]], strict=True):
         if kind == _ROW_COUNT:
             continue
-        if kind == _SPLITS and coordinates:
-            _require_count(coordinates[0].shape[1], partition.shape[1] - 1)
+        covered = partition.max(initial=0) if kind == _SPLITS else partition.shape[1]
+        if count not in (covered, None):
+            raise invalid(f"a partition covers {covered} items, but there are {count}", "make it cover them all")
         row_ids = _row_ids(partition) if kind == _SPLITS else partition.astype(np.int64)
         steps = np.diff(row_ids, prepend=0)
         if (steps < 0).any() or (not coordinates and (row_ids >= sizes[0][:, None]).any()):
@@ -56,13 +59,7 @@ def _locate(kinds: Sequence[bytes], partitions: Sequence[Tensor], values: Tensor
         outer = [np.take_along_axis(axis, checked_indices(row_ids, axis.shape[1]), 1) for axis in coordinates]
         coordinates = [*(outer or [row_ids]), columns]
         sizes.append(columns.max(axis=1, initial=-1) + 1)
-    _require_count(coordinates[0].shape[1], values.shape[1])
     return coordinates, np.stack(sizes, axis=1)
-
-
-def _require_count(covered: int, actual: int) -> None:
-    if covered != actual:
-        raise invalid(f"a partition covers {covered} items, but there are {actual}", "make it cover them all")
 
 
 def create_block_to_tensor(op: Operator) -> Kernel:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from operator import setitem
 from typing import TypeAlias
 
 import numpy as np
@@ -30,11 +29,15 @@ from opmesh_server.values import tensors
 from opmesh_server.values.strings import Strings
 from opmesh_server.values.tensors import Array, Indices, Tensor, rearrange
 
-# Writes updates to rows of an array, in order: `setitem`, or a ufunc's `at`.
+# Writes updates to rows of an array, in order: `assign_at`, or a ufunc's `at`.
 Write: TypeAlias = Callable[[Array, Indices, Array], object]
 
 
-def scattered(base: Tensor, rows: Indices, updates: Tensor, write: Write = setitem) -> Tensor:
+def assign_at(target: Array, rows: Indices, updates: Array) -> None:
+    target[rows] = updates
+
+
+def scattered(base: Tensor, rows: Indices, updates: Tensor, write: Write = assign_at) -> Tensor:
     """A copy of `base` with the updates written to it."""
 
     def written(array: Array, new: Array) -> Array:
@@ -42,7 +45,7 @@ def scattered(base: Tensor, rows: Indices, updates: Tensor, write: Write = setit
         write(copy, rows, new)
         return copy
 
-    if isinstance(base, Strings) and write is not setitem:  # Adding makes new strings, where others only move.
+    if isinstance(base, Strings) and write is not assign_at:  # Adding makes new strings, where others only move.
         return Strings.from_objects(written(base.to_objects(), updates.to_objects()))
     return rearrange(written, base, updates)
 
@@ -140,7 +143,7 @@ OPS = (
         infer_shape=lambda op: [shape_held_by(op.inputs[2], "shape")],
         vectorize=blockwise(create_scatter_nd, "shape"),
     ),
-    _tensor_scatter("TensorScatterUpdate", setitem, TENSORS),
+    _tensor_scatter("TensorScatterUpdate", assign_at, TENSORS),
     _tensor_scatter("TensorScatterAdd", np.add.at, NUMBERS | BOOL),
     _tensor_scatter("TensorScatterSub", np.subtract.at, NUMBERS),
     _tensor_scatter("TensorScatterMin", np.minimum.at, REALS | BOOL),

@@ -32,12 +32,14 @@ def _by_element(block_size: int, outputs: Sequence[tuple[Tensor, Indices]]) -> G
     )
 
 
-def _where(condition: Tensor) -> Indices:
+def _where(condition: Tensor, lead: int = 0) -> Indices:
+    if condition.ndim == lead:
+        raise invalid("its input is a scalar, which has no coordinates", "give it at least one axis")
     return np.argwhere(condition.astype(bool, copy=False))
 
 
 def _where_block(condition: Rows) -> Groups:
-    found = _where(condition.values)
+    found = _where(condition.values, lead=1)
     return _by_element(len(condition.values), [(found[:, 1:], found[:, 0])])
 
 

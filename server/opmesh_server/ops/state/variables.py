@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from operator import setitem
 
 import numpy as np
 from grpc import StatusCode
@@ -12,7 +11,7 @@ from opmesh._dtypes import DType, format_shape
 from opmesh._errors import Error, invalid
 from opmesh_server.ops.arrays.common import checked_indices
 from opmesh_server.ops.arrays.gathering import gather, gather_nd
-from opmesh_server.ops.arrays.scattering import Write, scattered
+from opmesh_server.ops.arrays.scattering import Write, assign_at, scattered
 from opmesh_server.ops.core.context import current_context
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
 from opmesh_server.ops.core.shapes import unknown_shapes
@@ -80,6 +79,7 @@ def _combine(combine: np.ufunc, op: Operator, handle: Handle, change: Tensor) ->
 def _descend(op: Operator, handle: Handle, alpha: Tensor, delta: Tensor) -> None:
     if alpha.shape:
         raise invalid(f"its learning rate has the shape {format_shape(alpha.shape)}", "give it a scalar")
+    _require_variable(handle, None, StatusCode.INTERNAL)
     _combine(np.subtract, op, handle, alpha * delta)
 
 
@@ -100,7 +100,7 @@ def create_block_gather(op: Operator) -> Kernel:
 
 
 def _gather_nd(op: Operator, handle: Handle, indices: Tensor) -> Tensor:
-    return gather_nd(_require_variable(handle, op.attrs["dtype"], StatusCode.INTERNAL).read(), indices)
+    return gather_nd(_require_variable(handle, op.attrs["dtype"]).read(), indices)
 
 
 def _scatter(write: Write, op: Operator, handle: Handle, indices: Tensor, updates: Tensor) -> None:
@@ -177,7 +177,7 @@ OPS = (
         dtype=TENSORS,
         Tindices=INDICES,
     ),
-    _scatter_op("ResourceScatterUpdate", setitem, TENSORS),
+    _scatter_op("ResourceScatterUpdate", assign_at, TENSORS),
     _scatter_op("ResourceScatterAdd", np.add.at, NUMBERS),
     _scatter_op("ResourceScatterSub", np.subtract.at, NUMBERS),
     _scatter_op("ResourceScatterMul", np.multiply.at, NUMBERS),
