@@ -139,6 +139,8 @@ def test_tensor_lists(dtype):
             ("TensorListScatterV2", [rows, indices, stated, np.int32(pick(rng, -2, -1, 4, 7))], {}),
         )
         (handle,) = twins.run(op_type, *inputs, **attrs) or [None]
+        if op_type == "TensorListSplit":
+            stated = unknown  # A false shape for an item that is read is an error here, and ignored by TensorFlow.
         for _ in range(12 if handle else 0):
             index, asked = np.int32(rng.integers(5)), pick(rng, stated, unknown)
             op_type, inputs, attrs = pick(
