@@ -58,7 +58,7 @@ class Worker:
     def serve(self) -> None:
         """Join, and join again whenever the link breaks. Returns only by raising, if the coordinator refuses it."""
         membership = worker_pb2_grpc.MembershipServiceStub(_wire.open_channel(self._coordinator))
-        _log.info("waiting for the coordinator at %s", self._coordinator)
+        _log.info("listening on %s:%d, to join %s", self._server.host, self._server.port, self._coordinator)
         while True:
             try:
                 self._stay_member(membership)

@@ -1,0 +1,75 @@
+# Each target sets up what it needs, given Python 3.11 or later. ARGS goes to the command: make demo ARGS=server.log
+
+PYTHON ?= python3
+PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
+
+# The oldest that opmesh supports: generated code runs on newer libraries, but not on older ones.
+GRPCIO_TOOLS = grpcio-tools==1.66.2
+TENSORFLOW = tensorflow-cpu==2.22.*
+
+.PHONY: help demo test test-peers test-compose test-install lint bench protos check-protos
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
+
+demo: .venv/.installed ## Digest a text file on a local cluster
+	@.venv/bin/opmesh demo $(ARGS)
+
+test: .venv/.installed ## Run the tests that need neither TensorFlow nor Docker
+	.venv/bin/pytest -m "not docker" $(ARGS)
+
+test-peers: .venv-peers/.installed ## Compare with live TensorFlow
+	.venv-peers/bin/pytest tests/peers $(ARGS)
+
+test-compose: .venv/.installed ## Test the Docker Compose cluster
+	.venv/bin/pytest -m docker $(ARGS)
+
+test-install: .venv/.installed ## Run the demo outside the checkout, from a wheel and from the last commit
+	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
+	.venv/bin/python -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir "$$scratch" .; \
+	for source in "$$scratch"/*.whl "git+file://$(CURDIR)"; do \
+		$(PYTHON) -m venv --clear "$$scratch/venv"; \
+		"$$scratch/venv/bin/python" $(PIP_INSTALL) "$$source"; \
+		(cd "$$scratch" && venv/bin/opmesh demo); \
+	done
+
+lint: .venv/.linters ## Check style, types and the direction of imports
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+bench: .venv-peers/.installed ## Measure opmesh beside TensorFlow
+	.venv-peers/bin/python -m benchmarks $(ARGS)
+
+PROTOC = .venv-protos/bin/python -m grpc_tools.protoc -Iprotos
+generate_into = $(PROTOC) --python_out=$(1) --pyi_out=$(1) protos/opmesh/v1/*.proto && \
+	$(PROTOC) --grpc_python_out=$(1) protos/opmesh/v1/coordinator.proto protos/opmesh/v1/worker.proto
+
+protos: .venv-protos/.installed ## Generate client/opmesh/v1 from protos/
+	$(call generate_into,client)
+
+check-protos: .venv-protos/.installed ## Fail if client/opmesh/v1 is stale
+	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
+	$(call generate_into,"$$scratch"); \
+	diff -r -x __init__.py -x __pycache__ client/opmesh/v1 "$$scratch/opmesh/v1" \
+		|| { echo "client/opmesh/v1 is stale: run make protos" >&2; exit 1; }
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/python $(PIP_INSTALL) --editable ".[test]"
+	@touch $@
+
+.venv/.linters: .venv/.installed
+	.venv/bin/python $(PIP_INSTALL) --editable ".[lint]"
+	@touch $@
+
+.venv-peers/.installed: pyproject.toml Makefile
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python $(PIP_INSTALL) --editable ".[test]" "$(TENSORFLOW)"
+	@touch $@
+
+.venv-protos/.installed: Makefile
+	$(PYTHON) -m venv .venv-protos
+	.venv-protos/bin/python $(PIP_INSTALL) "$(GRPCIO_TOOLS)"
+	@touch $@

@@ -1,0 +1,40 @@
+# docker compose up --build --wait
+#
+# The processes listen beyond loopback, hence --insecure, but only inside the project's own network. The one published
+# port is on the host's loopback.
+
+x-process: &process
+  image: ${COMPOSE_PROJECT_NAME}-opmesh
+  pull_policy: never
+  restart: unless-stopped
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  healthcheck:
+    # The standard gRPC health service. A worker is healthy once it has joined.
+    test: [CMD, python, -m, opmesh_server.cli.health, "127.0.0.1:7470"]
+    interval: 5s
+    timeout: 10s
+    start_period: 60s
+
+x-worker: &worker
+  <<: *process
+  depends_on: [coordinator]
+  volumes: ["./data:/data:ro"]
+
+services:
+  coordinator:
+    <<: *process
+    # Only this service builds. The others use its image.
+    build: .
+    command: coordinator --listen 0.0.0.0:7470 --insecure
+    ports: ["127.0.0.1:${OPMESH_PORT:-7470}:7470"]
+
+  worker:
+    <<: *worker
+    command: worker --coordinator coordinator:7470 --job worker --listen 0.0.0.0:7470 --insecure --data-root /data
+    deploy:
+      replicas: 2
+
+  ps:
+    <<: *worker
+    command: worker --coordinator coordinator:7470 --job ps --listen 0.0.0.0:7470 --insecure --data-root /data

@@ -1,0 +1,251 @@
+"""The commands, their flags and their help. Each imports its work only when it runs, so that `--help` is quick."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+DEFAULT_ADDRESS = "127.0.0.1:7470"  # The client's own, which would take NumPy and gRPC to import.
+
+_WORK, _CLUSTER = "Run and inspect", "Start a cluster"
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="rich")
+
+
+def _examples(*lines: str) -> str:
+    return "\n\n".join(["[bold]Examples[/]", *(f"$ opmesh {line}" for line in lines)])
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"opmesh {version('opmesh')}")
+        raise typer.Exit
+
+
+GraphFile = Annotated[Path, Argument(metavar="FILE", help="A graph or a pipeline: a GraphDef, as .pb or .pbtxt.")]
+Address = Annotated[
+    str | None,
+    Option(metavar="HOST:PORT", help="The coordinator to use. Without it, a temporary local cluster is started."),
+]
+Fetches = Annotated[
+    list[str] | None,
+    Option("--fetch", metavar="NAME", help="A tensor to compute. Repeatable. By default, those that no node uses."),
+]
+Strict = Annotated[
+    bool, Option("--strict", help="Fail, instead of warn, when a node cannot have the device that it asks for.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else, on standard output.")]
+Listen = Annotated[str, Option(metavar="HOST:PORT", help="Where to listen. Port 0 takes a free one.")]
+Insecure = Annotated[
+    bool, Option("--insecure", help="Allow listening beyond loopback. Whoever reaches the port can use the cluster.")
+]
+DataRoots = Annotated[
+    list[Path] | None,
+    Option(
+        "--data-root",
+        metavar="FOLDER",
+        exists=True,
+        file_okay=False,
+        resolve_path=True,
+        help="A folder that graphs may read. Repeatable; relative names start at the first. By default, this one.",
+    ),
+]
+
+
+@app.callback(epilog=_examples("demo", "up --workers 4", f"run pipeline.pb --address {DEFAULT_ADDRESS} --limit 10"))
+def opmesh(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Run TensorFlow graphs and tf.data pipelines on a cluster, without TensorFlow."""
+
+
+@app.command(rich_help_panel=_WORK, epilog=_examples("demo", f"demo server.log --address {DEFAULT_ADDRESS}"))
+def demo(
+    file: Annotated[
+        Path | None, Argument(metavar="[FILE]", help="Any text file on this machine. By default, a sample log.")
+    ] = None,
+    address: Address = None,
+    as_json: AsJson = False,
+) -> None:
+    """Digest a text file on a cluster, show where each part ran, and check the answer."""
+    from opmesh_server.cli.demo import run_demo
+
+    run_demo(file, address, as_json)
+
+
+@app.command(
+    rich_help_panel=_WORK,
+    epilog=_examples(
+        "run graph.pb --feed x=images.npy --feed scale=0.5 --fetch y",
+        "run counter.pbtxt --target init --fetch total --json",
+        f"run pipeline.pb --address {DEFAULT_ADDRESS} --limit 10 --stats",
+    ),
+)
+def run(
+    file: GraphFile,
+    address: Address = None,
+    fetches: Fetches = None,
+    feeds: Annotated[
+        list[str] | None,
+        Option(
+            "--feed",
+            metavar="NAME=VALUE",
+            help="A JSON or Python literal, a .npy file, or bare text for a string. Repeatable.",
+        ),
+    ] = None,
+    targets: Annotated[
+        list[str] | None,
+        Option("--target", metavar="NAME", help="A node to run first, for its effects. Repeatable; run in order."),
+    ] = None,
+    limit: Annotated[int | None, Option(metavar="N", min=0, help="Stop a pipeline after this many elements.")] = None,
+    stats: Annotated[bool, Option("--stats", help="Show what each stage of a pipeline did, and where.")] = False,
+    timeout: Annotated[
+        float | None, Option(metavar="SECONDS", min=0, help="Stop a run, or a pipeline, that takes longer.")
+    ] = None,
+    strict: Strict = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run a graph and print its tensors, or a pipeline and print its elements."""
+    from opmesh_server.cli.run import RunOptions, run_file
+
+    options = RunOptions(
+        address=address,
+        fetches=fetches or (),
+        feeds=feeds or (),
+        targets=targets or (),
+        limit=limit,
+        stats=stats,
+        timeout=timeout,
+        strict=strict,
+        as_json=as_json,
+    )
+    run_file(file, options)
+
+
+@app.command(
+    rich_help_panel=_WORK,
+    epilog=_examples(
+        "plan pipeline.pb",
+        "plan graph.pb --device /job:ps --device /job:worker/task:0/device:GPU:0",
+        "plan graph.pb --cluster cluster.json --fetch y --strict",
+    ),
+)
+def plan(
+    file: GraphFile,
+    address: Annotated[str | None, Option(metavar="HOST:PORT", help="Plan for this running cluster.")] = None,
+    cluster: Annotated[
+        Path | None,
+        Option(metavar="FILE", help='Plan for the cluster in this JSON file: {"devices": {NAME: PROPERTIES}}.'),
+    ] = None,
+    devices: Annotated[
+        list[str] | None, Option("--device", metavar="NAME", help="Plan for a cluster of these devices. Repeatable.")
+    ] = None,
+    fetches: Fetches = None,
+    feeds: Annotated[
+        list[str] | None, Option("--feed", metavar="NAME", help="A tensor that would be fed. Repeatable.")
+    ] = None,
+    targets: Annotated[
+        list[str] | None, Option("--target", metavar="NAME", help="A node that would run for its effects. Repeatable.")
+    ] = None,
+    strict: Strict = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show where and how each node would run, without running it.
+
+    Nothing need be running. By default, it plans for the two workers that `opmesh up` starts.
+    """
+    if sum(source is not None for source in (address, cluster, devices or None)) > 1:
+        raise typer.BadParameter("give only one of --address, --cluster and --device")
+    from opmesh_server.cli import plan
+
+    request = plan.request_for(file, fetches or (), feeds or (), targets or (), strict)
+    if address is None:
+        plan.show(plan.on_described_cluster(request, cluster, devices or ()), as_json)
+    else:
+        plan.show(plan.on_running_cluster(request, address), as_json)
+
+
+@app.command(rich_help_panel=_WORK, epilog=_examples("status", "status --address coordinator:7470 --json"))
+def status(
+    address: Annotated[str, Option(metavar="HOST:PORT", help="The coordinator to ask.")] = DEFAULT_ADDRESS,
+    as_json: AsJson = False,
+) -> None:
+    """List a cluster's live workers and their devices."""
+    from opmesh_server.cli.status import show_status
+
+    show_status(address, as_json)
+
+
+@app.command(rich_help_panel=_WORK, epilog=_examples("ops | grep Dataset"))
+def ops(as_json: AsJson = False) -> None:
+    """List the ops that graphs can use."""
+    from opmesh_server.cli.ops import show_ops
+
+    show_ops(as_json)
+
+
+@app.command(rich_help_panel=_CLUSTER, epilog=_examples("up", "up --workers 8 --data-root /srv/logs"))
+def up(
+    workers: Annotated[int, Option(metavar="N", min=0, help="How many workers to start.")] = 2,
+    listen: Listen = DEFAULT_ADDRESS,
+    data_roots: DataRoots = None,
+    insecure: Insecure = False,
+) -> None:
+    """Run a coordinator and workers on this machine, until interrupted."""
+    from opmesh_server.cli.serve import serve_local_cluster
+
+    serve_local_cluster(workers, listen, data_roots or [Path.cwd()], insecure)
+
+
+@app.command(rich_help_panel=_CLUSTER, epilog=_examples("coordinator", "coordinator --listen 0.0.0.0:7470 --insecure"))
+def coordinator(listen: Listen = DEFAULT_ADDRESS, insecure: Insecure = False) -> None:
+    """Run a coordinator, which clients call and workers join."""
+    from opmesh_server.cli.serve import serve_coordinator
+
+    serve_coordinator(listen, insecure)
+
+
+@app.command(
+    rich_help_panel=_CLUSTER,
+    epilog=_examples(
+        f"worker --coordinator {DEFAULT_ADDRESS} --job ps --task 0",
+        "worker --coordinator coordinator:7470 --listen 0.0.0.0:7471 --insecure",
+    ),
+)
+def worker(
+    coordinator: Annotated[str, Option(metavar="HOST:PORT", help="The coordinator to join. It may start later.")],
+    job: Annotated[str, Option(metavar="NAME", help="The job in this worker's name.")] = "worker",
+    replica: Annotated[int, Option(metavar="N", min=0, max=2**31 - 1, help="The replica in its name.")] = 0,
+    task: Annotated[
+        int | None, Option(metavar="N", min=0, max=2**31 - 1, help="The task in its name. By default, a free one.")
+    ] = None,
+    listen: Listen = "127.0.0.1:0",
+    advertise: Annotated[
+        str,
+        Option(
+            metavar="HOST",
+            show_default=False,
+            help="The host at which the others reach it. By default, the one it listens on or connects from.",
+        ),
+    ] = "",
+    data_roots: DataRoots = None,
+    insecure: Insecure = False,
+) -> None:
+    """Run a worker, which joins a coordinator and computes."""
+    from opmesh_server.cli.serve import serve_worker
+
+    serve_worker(
+        data_roots or [Path.cwd()],
+        coordinator=coordinator,
+        job=job,
+        replica=replica,
+        task=task,
+        listen=listen,
+        advertise=advertise,
+        insecure=insecure,
+    )

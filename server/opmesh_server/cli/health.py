@@ -1,0 +1,29 @@
+"""A container's health check: `python -m opmesh_server.cli.health HOST:PORT` succeeds if that server is SERVING.
+
+It runs every few seconds, so it loads only gRPC.
+"""
+
+from __future__ import annotations
+
+import sys
+
+import grpc
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
+
+_TIMEOUT_SECONDS = 3.0
+
+
+def health_of(address: str) -> str:
+    """The server's status, or else the code with which the call failed."""
+    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        try:
+            response = HealthStub(channel).Check(HealthCheckRequest(), _TIMEOUT_SECONDS)
+        except grpc.RpcError as failure:
+            return failure.code().name
+    return str(HealthCheckResponse.ServingStatus.Name(response.status))
+
+
+if __name__ == "__main__":
+    print(health := health_of(sys.argv[1]))
+    sys.exit(health != "SERVING")

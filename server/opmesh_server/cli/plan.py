@@ -1,0 +1,68 @@
+"""`opmesh plan`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from google.protobuf.json_format import MessageToDict
+
+import opmesh
+from opmesh._client import plan_request
+from opmesh.v1.coordinator_pb2 import NodePlan, PlanRequest, PlanResponse
+from opmesh_server.catalog import FACTORY
+from opmesh_server.cli import description
+from opmesh_server.cli.terminal import console, print_json, print_warning, printable, table
+from opmesh_server.graph.graphdef import parse_graph
+from opmesh_server.ops.core.checker import Checker
+from opmesh_server.placement.devices import Devices
+from opmesh_server.placement.explain import explain
+from opmesh_server.runtime.engine import Compiled
+
+_DEFAULT_DEVICES = ("/job:worker/task:0", "/job:worker/task:1")
+
+
+def request_for(
+    file: Path, fetches: Sequence[str], feeds: Sequence[str], targets: Sequence[str], strict: bool
+) -> PlanRequest:
+    names = [feed.partition("=")[0] for feed in feeds]  # So that the flags of `opmesh run` serve as they are.
+    return plan_request(file, fetches, names, targets, strict)
+
+
+def on_running_cluster(request: PlanRequest, address: str) -> PlanResponse:
+    with opmesh.connect(address) as client:
+        return client.plan(
+            request.graph, [*request.fetches], feeds=request.feeds, targets=[*request.targets], strict=request.strict
+        )
+
+
+def on_described_cluster(request: PlanRequest, file: Path | None, device_names: Sequence[str]) -> PlanResponse:
+    devices = description.from_file(file) if file else description.from_names(device_names or _DEFAULT_DEVICES)
+    return explain(Checker(parse_graph(request.graph), FACTORY, Compiled), request, Devices(devices))
+
+
+def show(plan: PlanResponse, as_json: bool) -> None:
+    if as_json:
+        print_json(MessageToDict(plan, always_print_fields_with_no_presence=True, preserving_proto_field_name=True))
+    else:
+        _print_tables(plan.nodes)
+    for warning in plan.warnings:
+        print_warning(warning)
+
+
+def _print_tables(nodes: Sequence[NodePlan]) -> None:
+    by_device = defaultdict[str, list[NodePlan]](list)
+    for node in nodes:
+        by_device[node.device].append(node)
+    sections = {
+        f"On {device}": table(["Node", "Op", "Outputs"], [(n.name, n.op, ", ".join(n.outputs)) for n in placed])
+        for device, placed in by_device.items()
+    }
+    if ways := [(node.name, node.execution) for node in nodes if node.execution]:
+        sections["Functions"] = table(["Node", "Runs as"], ways)
+    out = console()
+    for index, (heading, section) in enumerate(sections.items()):
+        out.line(bool(index))
+        out.print(printable(heading), style="bold")
+        out.print(section)

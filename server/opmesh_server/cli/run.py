@@ -1,0 +1,134 @@
+"""`opmesh run`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from opmesh import Client, DType, Stream
+from opmesh._errors import invalid
+from opmesh._inputs import LoadedGraph, load_graph
+from opmesh_server.cli import tensors
+from opmesh_server.cli.connection import connected
+from opmesh_server.cli.feeds import parse_feeds
+from opmesh_server.cli.progress import Progress
+from opmesh_server.cli.terminal import console, table
+from opmesh_server.graph.graphdef import import_graph
+from opmesh_server.graph.passes import sinks
+
+_UNFETCHABLE = (str(DType.resource), str(DType.variant))
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    address: str | None
+    fetches: Sequence[str]
+    feeds: Sequence[str]
+    targets: Sequence[str]
+    limit: int | None
+    stats: bool
+    timeout: float | None
+    strict: bool
+    as_json: bool
+
+
+def run_file(file: Path, options: RunOptions) -> None:
+    graph = load_graph(file)
+    if any(node.op == "_Retval" for node in graph.parsed.node) and not (options.fetches or options.targets):
+        if options.feeds:
+            raise invalid(f"'{file}' is a pipeline, which cannot be fed", "leave out --feed")
+        _run_pipeline(graph, options)
+    else:
+        if options.limit is not None or options.stats:
+            raise invalid(f"--limit and --stats are for pipelines, but '{file}' runs as a graph", "leave them out")
+        _run_graph(graph, options)
+
+
+def _run_graph(graph: LoadedGraph, options: RunOptions) -> None:
+    feeds = parse_feeds(options.feeds, graph.declared_dtypes)
+    with connected(options.address) as client, Progress("Running"):
+        fetches = list(options.fetches) or _final_tensors(client, graph, feeds, options.targets)
+        if not (fetches or options.targets):
+            raise invalid("the graph ends in no tensor that could be printed", "give --fetch or --target")
+        with client.session(graph.serialized, strict=options.strict) as session:
+            # Within one run, nothing would make a fetch wait for the target that initialises its variables.
+            for target in options.targets:
+                session.run([], feeds, targets=[target], timeout=options.timeout)
+            values = session.run(fetches, feeds, timeout=options.timeout) if fetches else []
+    outputs = dict(zip(fetches, values, strict=True))
+    if options.as_json:
+        print(json.dumps({"outputs": {name: tensors.described(value) for name, value in outputs.items()}}))
+    else:
+        for name, value in outputs.items():
+            print(tensors.as_paragraph(name, value))
+
+
+def _final_tensors(client: Client, graph: LoadedGraph, feeds: Collection[str], targets: Sequence[str]) -> list[str]:
+    """The outputs of the nodes that nothing uses. Only the cluster knows how many outputs each op has."""
+    ends = sinks(import_graph(graph.parsed))
+    # A target has had its turn, and must not have its effects twice.
+    wanted = set(ends) - {target.partition(":")[0] for target in targets}
+    planned = {node.name: node for node in client.plan(graph.serialized, feeds=list(feeds), targets=ends).nodes}
+    return [
+        f"{name}:{index}"
+        for name in ends
+        if name in wanted and name in planned
+        for index, spec in enumerate(planned[name].outputs)
+        if not spec.startswith(_UNFETCHABLE)
+    ]
+
+
+def _run_pipeline(graph: LoadedGraph, options: RunOptions) -> None:
+    with (
+        connected(options.address) as client,
+        Progress("Waiting for the first element") as progress,
+        client.iterate(graph.serialized, timeout=options.timeout, strict=options.strict) as stream,
+    ):
+        elements = _counting(islice(stream, options.limit), progress)
+        if options.as_json:
+            _make_way(progress)
+            _print_document(elements, stream if options.stats else None)
+        else:
+            for element in elements:
+                print("\t".join(map(tensors.as_field, element)))
+    if options.stats and not options.as_json:
+        sys.stdout.flush()
+        _print_stats(stream)
+    if sys.stderr.isatty():
+        console(stderr=True).print(str(progress) if progress.elements else "No elements", style="dim")
+
+
+def _counting(elements: Iterable[Sequence[Any]], progress: Progress) -> Iterator[Sequence[Any]]:
+    for element in elements:
+        if not progress.elements:
+            _make_way(progress)
+        progress.elements += 1
+        yield element
+
+
+def _make_way(progress: Progress) -> None:
+    if sys.stdout.isatty():
+        progress.hide()  # It would draw over the output, which shows progress well enough.
+
+
+def _print_document(elements: Iterable[Sequence[Any]], stats_of: Stream | None) -> None:
+    """Written as the elements come, and closed even if the stream fails."""
+    print('{"elements": [', end="")
+    try:
+        for index, element in enumerate(elements):
+            print("," if index else "", json.dumps([*map(tensors.to_json, element)]), sep="\n", end="")
+    finally:
+        print(f'\n], "stats": {json.dumps(stats_of.stats())}}}' if stats_of else "\n]}")
+
+
+def _print_stats(stream: Stream) -> None:
+    rows = [
+        (name, stage["op"], stage.get("elements", 0), stage.get("dropped_elements", ""), stage["workers"])
+        for name, stage in stream.stats().items()
+    ]
+    console(stderr=True).print(table(["Stage", "Op", "Elements", "Dropped", "Workers"], rows))

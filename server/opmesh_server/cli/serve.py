@@ -1,0 +1,81 @@
+"""`opmesh coordinator`, `opmesh worker` and `opmesh up`: the commands that run until they are told to stop.
+
+The servers are imported only once the signals are handled. A container's first process ignores those that are not.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+_WATCH_SECONDS = 0.2
+_log = logging.getLogger(__name__)
+
+
+def serve_coordinator(listen: str, insecure: bool) -> None:
+    with _until_signalled("coordinator") as cleanup:
+        from opmesh_server.coordinator.process import Coordinator
+
+        coordinator = Coordinator(listen, insecure)
+        cleanup.callback(coordinator.stop)
+        _log.info("listening on %s", coordinator.address)
+        coordinator.serve()
+
+
+def serve_worker(data_roots: Sequence[Path], **options: Any) -> None:
+    """The `options` are those of `WorkerOptions`."""
+    with _until_signalled("worker") as cleanup:
+        from opmesh_server.ops.core.data_roots import DataRoots
+        from opmesh_server.worker.process import Worker, WorkerOptions
+
+        worker = Worker(WorkerOptions(data_roots=DataRoots(tuple(data_roots)), **options))
+        cleanup.callback(worker.stop)
+        worker.serve()
+
+
+def serve_local_cluster(workers: int, listen: str, data_roots: Sequence[Path], insecure: bool) -> None:
+    with _until_signalled("up") as cleanup:
+        from grpc import StatusCode
+
+        from opmesh import Error
+        from opmesh._local import LocalCluster
+        from opmesh_server.cli.terminal import counted
+
+        cluster = LocalCluster(workers, listen, data_roots, insecure)
+        cleanup.callback(cluster.client.close)
+        _log.info("ready on %s with %s; Ctrl-C stops it", cluster.address, counted(workers, "worker"))
+
+        coordinator, *children = cluster.processes
+        living = dict(enumerate(children))
+        while coordinator.poll() is None:
+            for task, child in list(living.items()):
+                if child.poll() is not None:
+                    del living[task]
+                    _log.warning("worker %d (pid %d) %s; %d left", task, child.pid, _end(child.returncode), len(living))
+            time.sleep(_WATCH_SECONDS)
+        raise Error(StatusCode.UNAVAILABLE, f"the coordinator {_end(coordinator.returncode)}", "run `opmesh up` again")
+
+
+def _end(status: int) -> str:
+    return f"was killed by signal {-status}" if status < 0 else f"exited with the status {status}"
+
+
+@contextmanager
+def _until_signalled(role: str) -> Iterator[ExitStack]:
+    """Log to standard error. On SIGINT or SIGTERM, unwind the stack and end the process."""
+    logging.basicConfig(format=f"%(asctime)s {role}: %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    logging.getLogger("opmesh_server").setLevel(logging.INFO)
+    try:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.default_int_handler)
+        with ExitStack() as cleanup:
+            yield cleanup
+    except KeyboardInterrupt:
+        _log.info("stopped")
+        os._exit(0)  # An ordinary exit would wait for any thread that is inside a long kernel, or the compiler.

@@ -1,0 +1,91 @@
+"""The Compose cluster, in a real Docker engine."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from grpc import StatusCode
+
+import opmesh
+
+ROOT = Path(__file__).parents[2]
+
+pytestmark = [pytest.mark.docker, pytest.mark.timeout(900)]
+
+
+def compose(*arguments, port="0"):
+    """Under a name and on a port of its own, so that a developer's running cluster is left alone."""
+    command = ["docker", "compose", "--project-name", f"opmesh-test-{os.getpid()}", *arguments]
+    environment = {**os.environ, "OPMESH_PORT": port}
+    return subprocess.run(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def has_engine():
+    checks = (["docker", "info"], ["docker", "compose", "version"])
+    return shutil.which("docker") and all(subprocess.run(c, capture_output=True).returncode == 0 for c in checks)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    if not has_engine():
+        pytest.skip("there is no Docker engine with Compose")
+    try:
+        compose("up", "--build", "--wait")
+        with opmesh.connect(compose("port", "coordinator", "7470").strip()) as client:
+            yield client
+    finally:
+        print(compose("logs"))
+        compose("down", "--rmi", "all")
+
+
+def jobs(cluster):
+    return Counter(worker.name.split("/")[1] for worker in cluster.workers())
+
+
+def test_workers_of_two_jobs_have_joined_once_it_is_healthy(cluster):
+    assert jobs(cluster) == {"job:worker": 2, "job:ps": 1}
+
+
+def test_only_the_coordinator_is_published_and_only_on_loopback(cluster):
+    services = json.loads(compose("config", "--format", "json", port=""))["services"]
+    published = [(name, p["host_ip"], p["published"]) for name, s in services.items() for p in s.get("ports", ())]
+    assert published == [("coordinator", "127.0.0.1", "7470")]
+
+
+def test_the_user_is_not_root_and_can_write_the_numba_cache(cluster):
+    script = 'mkdir -p "$NUMBA_CACHE_DIR" && touch "$NUMBA_CACHE_DIR/probe" && id -u'
+    assert int(compose("exec", "-T", "ps", "sh", "-c", script)) != 0
+
+
+def test_the_demo_runs_on_every_worker(cluster):
+    command = [sys.executable, "-m", "opmesh_server", "demo", "--address", cluster.address, "--json"]
+    report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    assert report["checked"]
+    assert {name for part in report["parts"] for name in part["workers"]} == {w.name for w in cluster.workers()}
+
+
+def test_a_tensor_crosses_from_one_job_to_the_other(cluster):
+    x = opmesh.placeholder(opmesh.int32, [])
+    with opmesh.device("/job:ps"):
+        doubled = x * 2
+    with opmesh.device("/job:worker/task:1"):
+        result = doubled + 2
+    assert cluster.run(result, feeds={x: 20}, strict=True) == 42
+
+
+def test_workers_read_the_data_folder_and_nothing_else(cluster):
+    lines = cluster.iterate(opmesh.Dataset.text_lines("README.md"))
+    assert list(lines) == (ROOT / "data/README.md").read_bytes().splitlines()
+    with pytest.raises(opmesh.Error) as caught:
+        list(cluster.iterate(opmesh.Dataset.text_lines("/src/README.md")))
+    assert caught.value.code is StatusCode.PERMISSION_DENIED
+
+
+def test_it_scales_to_four_workers(cluster):
+    compose("up", "--wait", "--scale", "worker=4")
+    assert jobs(cluster) == {"job:worker": 4, "job:ps": 1}
