@@ -74,6 +74,8 @@ def _set_item(op: Operator, handle: Value, index: Tensor, item: Tensor) -> Tenso
     source, at = _as_list(op, handle), scalar_item(index, "index")
     if at < 0 or not op.attrs["resize_if_index_out_of_bounds"]:
         _require_index(source, at)
+    elif at >= source.length:
+        _require_room(source, at)
     _require_fit(item.shape, source.element_shape)
     return source.with_item(at, item)
 
@@ -144,15 +146,14 @@ def _stacked(source: TensorList, items: Sequence[Tensor | None], element_shape: 
 
 
 def _concat(op: Operator, handle: Value, element_shape: Tensor, leading_dims: Tensor) -> tuple[Tensor, Tensor]:
-    source, stated = _as_list(op, handle), partial_shape_in(element_shape)
-    items = source.items()
+    source = _as_list(op, handle)
+    items, stated = source.items(), merged(source.element_shape, partial_shape_in(element_shape))
     shapes = {item.shape for item in items if item is not None}
-    declared = merged(_row_shape(stated), _row_shape(source.element_shape))
-    row_shape = _require_known(reduce(merged, map(_row_shape, shapes), declared))
-    # Beyond `leading_dims`, an unset item is as long as is stated, or as the others if they alone tell the shape.
-    usual = stated[0] if stated else None
-    if usual is None and len(shapes) == 1 and _is_partial(declared):
-        usual = shapes.pop()[0]
+    for shape in shapes:
+        _require_fit(shape, stated)
+    row_shape = _require_known(reduce(merged, map(_row_shape, shapes), _row_shape(stated)))
+    # Beyond `leading_dims`, an item that was never set is as long as the others if they agree, or as is stated.
+    usual = shapes.pop()[0] if len(shapes) == 1 else stated[0] if stated else None
     lengths = chain(leading_dims.ravel().tolist(), repeat(usual))
     for index, length in zip(range(len(items)), lengths, strict=False):
         if items[index] is None:

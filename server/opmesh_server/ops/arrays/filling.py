@@ -39,7 +39,7 @@ def _zeroed_list(source: Value) -> TensorList:
     if not isinstance(source, TensorList):
         raise invalid(f"a {type(source).__name__} has no zeros", "give it a tensor or a tensor list")
     items = [None if item is None else tensors.zeros(item.shape, source.dtype) for item in source.items()]
-    return TensorList.of(source.dtype, source.element_shape, items, source.max_length)
+    return TensorList.of(source.dtype, source.element_shape, items)
 
 
 def create_ones_like(op: Operator) -> Kernel:
