@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from opmesh import Client
 from opmesh_server.cli.demo import graphs
@@ -52,7 +53,9 @@ def digest_on(client: Client, lines: Sequence[bytes]) -> Digest:
         for kind, words, phrases in stream:
             tally.add(kind, words, phrases)
             progress.elements += 1
-    stats = stream.stats()
+    # Given no lines, no worker runs the stages, and they report nothing.
+    idle: dict[str, Any] = {"filtered_elements": 0, "dropped_elements": 0, "workers": []}
+    filtering, describing = (stream.stats().get(stage, idle) for stage in ("with_words", "describe"))
 
     # The last worker, whatever its job is called, to show that a request for a device is met.
     fit = graphs.zipf_fit(device=client.workers()[-1].name)
@@ -60,10 +63,9 @@ def digest_on(client: Client, lines: Sequence[bytes]) -> Digest:
         exponent = client.run(fit, "exponent", {"ranks": len(tally.words), "mean_log_rank": tally.mean_log_rank})
 
     planned = {node.name: node for graph in (pipeline, fit) for node in client.plan(graph).nodes}
-    filtering = stats["with_words"]
     parts = [
         Part("FilterDataset", planned["with_words"].execution, filtering["workers"]),
-        Part("ReduceJoin", planned["describe"].execution, stats["describe"]["workers"]),
+        Part("ReduceJoin", planned["describe"].execution, describing["workers"]),
         Part("While", planned["bisect"].execution, [worker_of(planned["bisect"].device)]),
     ]
     return Digest(filtering["filtered_elements"], filtering["dropped_elements"], tally, float(exponent), parts)
