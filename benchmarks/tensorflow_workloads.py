@@ -44,18 +44,17 @@ def reduce_join(client: opmesh.Client, folder: Path) -> Iterator[Workload]:
     with tf.Graph().as_default() as graph:
         fed = tf.compat.v1.placeholder(tf.string, strings.shape, name="strings")
         held = tf.Variable(fed, name="held")
-        tf.strings.reduce_join(fed, 1, separator=",", name="of_fed")
-        for axis in (0, 1):
-            tf.strings.reduce_join(held, axis, separator=",", name=f"axis_{axis}")
+        of_fed = tf.strings.reduce_join(fed, 1, separator=",")
+        columns, rows = (tf.strings.reduce_join(held, axis, separator=",") for axis in (0, 1))
     sessions = _sessions(client, graph)
     for session in sessions:
         _run(session, [], {"strings:0": strings}, [held.initializer.name])()
     for name, fetch, feeds, target in (
-        ("ReduceJoin, last axis", "axis_1", {}, 2.5),
-        ("ReduceJoin, first axis", "axis_0", {}, 2.5),
-        ("ReduceJoin, last axis, fed as Python bytes", "of_fed", {"strings:0": strings}, None),
+        ("ReduceJoin, last axis", rows, {}, 2.5),
+        ("ReduceJoin, first axis", columns, {}, 2.5),
+        ("ReduceJoin, last axis, fed as Python bytes", of_fed, {"strings:0": strings}, None),
     ):
-        jobs = (_run(session, [f"{fetch}:0"], feeds) for session in sessions)
+        jobs = (_run(session, [fetch.name], feeds) for session in sessions)
         yield Workload(name, "string", strings.size, target, *jobs)
 
 

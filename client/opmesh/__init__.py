@@ -16,6 +16,7 @@ from opmesh._builder.arrays import (
     where,
     zeros,
 )
+from opmesh._builder.blocks import BlockScope, block_while
 from opmesh._builder.control_flow import cond, while_loop
 from opmesh._builder.convert import constant, placeholder
 from opmesh._builder.math import (
@@ -39,6 +40,8 @@ from opmesh._client import Client, connect
 from opmesh._dtypes import DType
 from opmesh._errors import Error, PlacementWarning
 from opmesh._local import local
+from opmesh._lod import LoDTensor
+from opmesh._model import Model
 from opmesh._session import Session
 from opmesh._stream import Stream
 
@@ -60,11 +63,14 @@ complex64 = DType.complex64
 complex128 = DType.complex128
 
 __all__ = [
+    "BlockScope",
     "Client",
     "DType",
     "Dataset",
     "Error",
     "Graph",
+    "LoDTensor",
+    "Model",
     "Operation",
     "PlacementWarning",
     "Session",
@@ -72,6 +78,7 @@ __all__ = [
     "Tensor",
     "Variable",
     "bfloat16",
+    "block_while",
     "bool",
     "cast",
     "colocate_with",

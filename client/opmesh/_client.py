@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -14,6 +15,7 @@ from opmesh import _checkpoint, _nest, _wire
 from opmesh._connection import Connection, grpc_timeout
 from opmesh._errors import invalid
 from opmesh._inputs import element_packer, is_built, load_graph
+from opmesh._model import Model
 from opmesh._run import Run
 from opmesh._session import Session
 from opmesh._stream import Stream
@@ -124,6 +126,10 @@ class Client:
                 raise invalid(f"there is no shard {shard}", "give (index, count), with the index from 0 to count - 1")
             request.shard_index, request.shard_count = shard
         return Stream(self._connection, request, element_packer(dataset), timeout)
+
+    def load(self, path: str | os.PathLike[str], *, strict: bool = False) -> Model:
+        """Load a SavedModel's folder or a Paddle .pdmodel from this machine onto the cluster."""
+        return Model(self._connection, path, strict)
 
     def plan(
         self, graph: Any, fetches: Any = (), *, feeds: Any = (), targets: Any = (), strict: bool = False

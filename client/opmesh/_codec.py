@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from opmesh import _strings_codec
 from opmesh._dtypes import DType, format_shape, shape_to_proto
 from opmesh._errors import invalid, unimplemented
+from opmesh._lod import Lod
 from opmesh._strings_codec import Bytes, Offsets
 from opmesh.proto import TensorProto
 
@@ -44,6 +45,7 @@ class Packed:
     header: TensorProto
     pieces: Sequence[bytes | memoryview] = ()
     name: str = ""
+    lod: Lod = ()
 
     @staticmethod
     def of(dtype: DType, shape: tuple[int, ...], *pieces: Array, name: str = "") -> Packed:

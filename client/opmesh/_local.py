@@ -17,6 +17,9 @@ from grpc import StatusCode
 from opmesh._client import Client, reach
 from opmesh._errors import Error, invalid
 
+# As a data root, it admits every URI.
+ANY_URI = "*://"
+
 _STARTUP_SECONDS = 60.0
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 
@@ -26,15 +29,15 @@ def local(workers: int | Mapping[str, int] = 2, *, data_root: str | os.PathLike[
 
     Args:
         workers: How many, in the job "worker"; or how many in each job, as in {"ps": 1, "worker": 2}.
-        data_root: The folder against which relative file names are resolved. The workers may read any other file too.
+        data_root: The folder against which relative file names are resolved. The workers may read any file or URI.
     """
     root = Path(data_root).absolute()
-    return LocalCluster(workers, "127.0.0.1:0", [root, Path(root.anchor)]).client
+    return LocalCluster(workers, "127.0.0.1:0", [root, Path(root.anchor), ANY_URI]).client
 
 
 class LocalCluster:
     def __init__(
-        self, workers: int | Mapping[str, int], listen: str, data_roots: Sequence[Path], insecure: bool = False
+        self, workers: int | Mapping[str, int], listen: str, data_roots: Sequence[Path | str], insecure: bool = False
     ) -> None:
         jobs = workers if isinstance(workers, Mapping) else {"worker": workers}
         if any(not isinstance(count, int) or count < 0 for count in jobs.values()):

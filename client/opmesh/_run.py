@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from opmesh import _codec, _nest, _wire
+from opmesh import _chunks, _codec, _nest
 from opmesh._builder import Operation, Tensor
 from opmesh._codec import Packed
 from opmesh._connection import Connection, grpc_timeout, warn
 from opmesh._errors import Error, invalid
 from opmesh._inputs import LoadedGraph
+from opmesh._lod import LoDTensor, checked_lod
 from opmesh.proto import TensorProto
 from opmesh.v1.coordinator_pb2 import RunRequest
 
@@ -35,29 +37,36 @@ class Run:
         request.MergeFrom(self._names)
         with connection.calling("the run", timeout):
             responses = connection.stub.RunChunked(
-                _wire.to_messages(request, self._feeds, "feeds"), grpc_timeout(timeout)
+                _chunks.to_messages(request, self._feeds, "feeds"), grpc_timeout(timeout)
             )
             try:
                 head = next(responses)
-                tensors = iter(_wire.from_messages(head, responses))
+                tensors = iter(_chunks.from_messages(head, responses))
             finally:
                 responses.cancel()  # So that Ctrl-C stops the work as well as the wait.
         warn(head.warnings)
         self.graph_id = head.graph_id
-        values = [_codec.unpack(next(tensors))[()] if is_tensor else None for is_tensor in self._is_tensor]
+        values = [_unpack_result(next(tensors)) if is_tensor else None for is_tensor in self._is_tensor]
         return None if self._fetches is None else _nest.pack(self._fetches, values)
 
 
-def _pack_feed(graph: LoadedGraph, key: object, value: object) -> Packed:
+def _pack_feed(graph: LoadedGraph, key: object, value: Any) -> Packed:
     name = graph.name_of(key)
+    if isinstance(value, Packed):
+        return value
+    if type(value).__name__ == "TensorProto":  # Ours or TensorFlow's.
+        return Packed(TensorProto.FromString(value.SerializeToString()), name=name)
+    value, levels = (value.values, value.lod) if isinstance(value, LoDTensor) else (value, ())
+    dtype = None
+    if not hasattr(value, "__array__"):
+        dtype = key.dtype if isinstance(key, Tensor) else graph.declared_dtypes.get(name.partition(":")[0])
     try:
-        if hasattr(value, "tensor_content") and hasattr(
-            value, "SerializeToString"
-        ):  # A TensorProto, ours or TensorFlow's.
-            return Packed(TensorProto.FromString(value.SerializeToString()), name=name)
-        dtype = None
-        if not hasattr(value, "__array__"):
-            dtype = key.dtype if isinstance(key, Tensor) else graph.declared_dtypes.get(name.partition(":")[0])
-        return _codec.pack(_codec.as_array(value, dtype), name)
+        packed = _codec.pack(_codec.as_array(value, dtype), name)
+        return replace(packed, lod=checked_lod(levels, packed.shape)) if len(levels) else packed
     except Error as error:
         raise Error(error.code, f"cannot feed '{name}': {error.cause}", error.remedy) from None
+
+
+def _unpack_result(packed: Packed) -> Any:
+    array = _codec.unpack(packed)
+    return LoDTensor(array, [list(level) for level in packed.lod]) if packed.lod else array[()]

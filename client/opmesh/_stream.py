@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from grpc import StatusCode
 
-from opmesh import _checkpoint, _codec, _nest, _wire
+from opmesh import _checkpoint, _chunks, _codec, _nest, _wire
 from opmesh._codec import Array, Packed
 from opmesh._connection import Connection, grpc_timeout, warn
 from opmesh._errors import Error
@@ -110,7 +110,7 @@ class Stream:
                     self._open()
                 with self._connection.calling("the stream", self._timeout):
                     head = next(self._call)
-                    return head, _wire.from_messages(head, self._call)
+                    return head, _chunks.from_messages(head, self._call)
             except Error as error:
                 losses += isinstance(error, _wire.WorkerLost)
                 give_up_at = min(give_up_at, time.monotonic() + _PATIENCE_SECONDS)

@@ -1,20 +1,18 @@
-"""What both ends of every call share: channel options, chunked tensors, and errors."""
+"""What both ends of every call share: channels and errors."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import Any, Protocol, Self, TypeVar
+from collections.abc import Callable
+from typing import Any, cast
 
 import grpc
 from grpc import StatusCode
 
-from opmesh._codec import Packed
-from opmesh._errors import Error, invalid
+from opmesh._chunks import chunk_deserializer, chunk_serializer
+from opmesh._errors import Error
 from opmesh.v1.coordinator_pb2 import ErrorDetail
-from opmesh.v1.tensor_pb2 import NamedTensor
 
 DEFAULT_ADDRESS = "127.0.0.1:7470"
-CHUNK_BYTES = 1 << 20
 ERROR_KEY = "opmesh-error-bin"
 # The names of a block's tensors.
 VALUES, SHAPES = "values", "shapes"
@@ -43,61 +41,21 @@ OPTIONS = (
 
 
 def open_channel(address: str) -> grpc.Channel:
-    return grpc.insecure_channel(address, OPTIONS)
+    return cast(grpc.Channel, _ChunkAwareChannel(grpc.insecure_channel(address, OPTIONS)))
 
 
-class _Chunked(Protocol):
-    more: bool
+class _ChunkAwareChannel:
+    """Gives the generated stubs' calls our serializers."""
 
-    def __new__(cls) -> Self: ...
+    def __init__(self, channel: grpc.Channel) -> None:
+        self._channel, self.close = channel, channel.close
 
+    def __getattr__(self, kind: str) -> Callable[..., Any]:
+        def method(path: str, request_serializer: Any, response_deserializer: Any, **options: Any) -> Any:
+            codecs = chunk_serializer(request_serializer), chunk_deserializer(response_deserializer)
+            return getattr(self._channel, kind)(path, *codecs, **options)
 
-M = TypeVar("M", bound=_Chunked)
-
-
-def to_messages(head: M, tensors: Iterable[Packed], field: str = "tensors") -> Iterator[M]:
-    """Spread the tensors over `head` and as many further messages as they need."""
-    message, filled = head, 0
-    for entry, size in _entries(tensors):
-        if filled and filled + size > CHUNK_BYTES:
-            message.more = True
-            yield message
-            message, filled = type(head)(), 0
-        getattr(message, field).add(**entry)
-        filled += size
-    message.more = False
-    yield message
-
-
-def _entries(tensors: Iterable[Packed]) -> Iterator[tuple[dict[str, object], int]]:
-    for packed in tensors:
-        size = sum(map(len, packed.pieces))
-        if size <= CHUNK_BYTES // 16:
-            yield {"name": packed.name, "tensor": packed.to_proto() if size else packed.header}, size
-            continue
-        yield {"name": packed.name, "tensor": packed.header}, 0
-        for piece in packed.pieces:
-            for start in range(0, len(piece), CHUNK_BYTES):
-                chunk = bytes(piece[start : start + CHUNK_BYTES])
-                yield {"chunk": chunk}, len(chunk)
-
-
-def from_messages(head: M, rest: Iterator[M], field: str = "tensors") -> list[Packed]:
-    """The tensors of `head`, and of those messages in `rest` that continue it."""
-    entries: list[tuple[NamedTensor, list[bytes]]] = []
-    message: M | None = head
-    while message is not None:
-        for entry in getattr(message, field):
-            if entry.HasField("tensor"):
-                entries.append((entry, []))
-            elif entries and not entry.name:
-                entries[-1][1].append(entry.chunk)
-            else:
-                raise invalid(f"the entry '{entry.name}' has no tensor, and continues none", "set its `tensor`")
-        if not message.more:
-            return [Packed(entry.tensor, chunks, entry.name) for entry, chunks in entries]
-        message = next(rest, None)
-    raise invalid("the last message has `more` set", "clear it on the last message")
+        return method
 
 
 class UnknownId(Error):

@@ -8,7 +8,7 @@ import pytest
 from grpc import StatusCode
 
 import opmesh
-from opmesh import _wire
+from opmesh import _chunks, _wire
 from opmesh._codec import as_array, decode, encode, pack, unpack
 from opmesh._dtypes import DType, shape_to_proto
 from opmesh.proto import TensorProto
@@ -101,10 +101,13 @@ def test_literals_take_the_wanted_dtype_only_if_their_kind_allows():
 
 def test_large_tensors_travel_in_bounded_messages():
     arrays = [np.arange(700_000), np.arange(3), as_array([b"x" * 3_000_000]), *[np.ones(5000)] * 60]
-    messages = list(_wire.to_messages(RunResponse(graph_id="head"), map(pack, arrays)))
-    assert max(message.ByteSize() for message in messages) < 1.1 * _wire.CHUNK_BYTES
-    for packed, array in zip(_wire.from_messages(messages[0], iter(messages[1:])), arrays, strict=True):
-        np.testing.assert_array_equal(unpack(packed), array)
+    messages = list(_chunks.to_messages(RunResponse(graph_id="head"), map(pack, arrays)))
+    sent = list(map(_chunks.chunk_serializer(RunResponse.SerializeToString), messages))
+    assert max(map(len, sent)) < 1.1 * _chunks.CHUNK_BYTES
+    for parse in (RunResponse.FromString, _chunks.chunk_deserializer(RunResponse.FromString)):
+        received = map(parse, sent)
+        for packed, array in zip(_chunks.from_messages(next(received), received), arrays, strict=True):
+            np.testing.assert_array_equal(unpack(packed), array)
 
 
 def test_error_keeps_its_parts_through_the_wire_and_pickle():

@@ -24,7 +24,7 @@ class ErrorDetail(_message.Message):
     def __init__(self, code: _Optional[int] = ..., cause: _Optional[str] = ..., remedy: _Optional[str] = ..., node: _Optional[str] = ..., op: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class RunRequest(_message.Message):
-    __slots__ = ("graph", "graph_id", "session", "feeds", "fetches", "targets", "strict", "more")
+    __slots__ = ("graph", "graph_id", "session", "feeds", "fetches", "targets", "strict", "more", "chunk")
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     GRAPH_ID_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
@@ -33,6 +33,7 @@ class RunRequest(_message.Message):
     TARGETS_FIELD_NUMBER: _ClassVar[int]
     STRICT_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
     graph: bytes
     graph_id: str
     session: str
@@ -41,19 +42,22 @@ class RunRequest(_message.Message):
     targets: _containers.RepeatedScalarFieldContainer[str]
     strict: bool
     more: bool
-    def __init__(self, graph: _Optional[bytes] = ..., graph_id: _Optional[str] = ..., session: _Optional[str] = ..., feeds: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., fetches: _Optional[_Iterable[str]] = ..., targets: _Optional[_Iterable[str]] = ..., strict: bool = ..., more: bool = ...) -> None: ...
+    chunk: bytes
+    def __init__(self, graph: _Optional[bytes] = ..., graph_id: _Optional[str] = ..., session: _Optional[str] = ..., feeds: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., fetches: _Optional[_Iterable[str]] = ..., targets: _Optional[_Iterable[str]] = ..., strict: bool = ..., more: bool = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class RunResponse(_message.Message):
-    __slots__ = ("tensors", "more", "warnings", "graph_id")
+    __slots__ = ("tensors", "more", "chunk", "warnings", "graph_id")
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     GRAPH_ID_FIELD_NUMBER: _ClassVar[int]
     tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.NamedTensor]
     more: bool
+    chunk: bytes
     warnings: _containers.RepeatedScalarFieldContainer[str]
     graph_id: str
-    def __init__(self, tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., warnings: _Optional[_Iterable[str]] = ..., graph_id: _Optional[str] = ...) -> None: ...
+    def __init__(self, tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., chunk: _Optional[bytes] = ..., warnings: _Optional[_Iterable[str]] = ..., graph_id: _Optional[str] = ...) -> None: ...
 
 class OpenSessionRequest(_message.Message):
     __slots__ = ("graph",)
@@ -84,10 +88,11 @@ class ReadRequest(_message.Message):
     def __init__(self, graph: _Optional[bytes] = ..., position: _Optional[bytes] = ..., skip: _Optional[int] = ..., shard_index: _Optional[int] = ..., shard_count: _Optional[int] = ..., strict: bool = ...) -> None: ...
 
 class ReadResponse(_message.Message):
-    __slots__ = ("size", "tensors", "more", "error", "position", "stats", "warnings")
+    __slots__ = ("size", "tensors", "more", "chunk", "error", "position", "stats", "warnings")
     SIZE_FIELD_NUMBER: _ClassVar[int]
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     POSITION_FIELD_NUMBER: _ClassVar[int]
     STATS_FIELD_NUMBER: _ClassVar[int]
@@ -95,11 +100,12 @@ class ReadResponse(_message.Message):
     size: int
     tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.NamedTensor]
     more: bool
+    chunk: bytes
     error: ErrorDetail
     position: bytes
     stats: _containers.RepeatedCompositeFieldContainer[StageStats]
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, size: _Optional[int] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., error: _Optional[_Union[ErrorDetail, _Mapping]] = ..., position: _Optional[bytes] = ..., stats: _Optional[_Iterable[_Union[StageStats, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, size: _Optional[int] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., chunk: _Optional[bytes] = ..., error: _Optional[_Union[ErrorDetail, _Mapping]] = ..., position: _Optional[bytes] = ..., stats: _Optional[_Iterable[_Union[StageStats, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class StageStats(_message.Message):
     __slots__ = ("name", "op", "counts", "workers")
@@ -157,6 +163,61 @@ class NodePlan(_message.Message):
     outputs: _containers.RepeatedScalarFieldContainer[str]
     execution: str
     def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., requested: _Optional[str] = ..., device: _Optional[str] = ..., outputs: _Optional[_Iterable[str]] = ..., execution: _Optional[str] = ...) -> None: ...
+
+class ImportModelRequest(_message.Message):
+    __slots__ = ("tensors", "more", "chunk")
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.NamedTensor]
+    more: bool
+    chunk: bytes
+    def __init__(self, tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., chunk: _Optional[bytes] = ...) -> None: ...
+
+class ImportModelResponse(_message.Message):
+    __slots__ = ("graph", "initializers", "signatures", "tensors", "more", "chunk")
+    GRAPH_FIELD_NUMBER: _ClassVar[int]
+    INITIALIZERS_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURES_FIELD_NUMBER: _ClassVar[int]
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    graph: bytes
+    initializers: _containers.RepeatedCompositeFieldContainer[ModelInitializer]
+    signatures: _containers.RepeatedCompositeFieldContainer[ModelSignature]
+    tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.NamedTensor]
+    more: bool
+    chunk: bytes
+    def __init__(self, graph: _Optional[bytes] = ..., initializers: _Optional[_Iterable[_Union[ModelInitializer, _Mapping]]] = ..., signatures: _Optional[_Iterable[_Union[ModelSignature, _Mapping]]] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., chunk: _Optional[bytes] = ...) -> None: ...
+
+class ModelInitializer(_message.Message):
+    __slots__ = ("targets", "feeds")
+    TARGETS_FIELD_NUMBER: _ClassVar[int]
+    FEEDS_FIELD_NUMBER: _ClassVar[int]
+    targets: _containers.RepeatedScalarFieldContainer[str]
+    feeds: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, targets: _Optional[_Iterable[str]] = ..., feeds: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ModelSignature(_message.Message):
+    __slots__ = ("name", "inputs", "outputs")
+    class Port(_message.Message):
+        __slots__ = ("name", "tensor", "dtype", "shape")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        TENSOR_FIELD_NUMBER: _ClassVar[int]
+        DTYPE_FIELD_NUMBER: _ClassVar[int]
+        SHAPE_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        tensor: str
+        dtype: _tensor_pb2.DataType
+        shape: _tensor_pb2.TensorShapeProto
+        def __init__(self, name: _Optional[str] = ..., tensor: _Optional[str] = ..., dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., shape: _Optional[_Union[_tensor_pb2.TensorShapeProto, _Mapping]] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    inputs: _containers.RepeatedCompositeFieldContainer[ModelSignature.Port]
+    outputs: _containers.RepeatedCompositeFieldContainer[ModelSignature.Port]
+    def __init__(self, name: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[ModelSignature.Port, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[ModelSignature.Port, _Mapping]]] = ...) -> None: ...
 
 class GetStatusRequest(_message.Message):
     __slots__ = ()

@@ -61,6 +61,11 @@ class CoordinatorServiceStub(object):
                 request_serializer=opmesh_dot_v1_dot_coordinator__pb2.PlanRequest.SerializeToString,
                 response_deserializer=opmesh_dot_v1_dot_coordinator__pb2.PlanResponse.FromString,
                 _registered_method=True)
+        self.ImportModel = channel.stream_stream(
+                '/opmesh.v1.CoordinatorService/ImportModel',
+                request_serializer=opmesh_dot_v1_dot_coordinator__pb2.ImportModelRequest.SerializeToString,
+                response_deserializer=opmesh_dot_v1_dot_coordinator__pb2.ImportModelResponse.FromString,
+                _registered_method=True)
         self.GetStatus = channel.unary_unary(
                 '/opmesh.v1.CoordinatorService/GetStatus',
                 request_serializer=opmesh_dot_v1_dot_coordinator__pb2.GetStatusRequest.SerializeToString,
@@ -109,6 +114,13 @@ class CoordinatorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ImportModel(self, request_iterator, context):
+        """Translates a SavedModel or a Paddle model into a graph. Both directions are chunked: see NamedTensor.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetStatus(self, request, context):
         """Lists the live workers.
         """
@@ -143,6 +155,11 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     servicer.Plan,
                     request_deserializer=opmesh_dot_v1_dot_coordinator__pb2.PlanRequest.FromString,
                     response_serializer=opmesh_dot_v1_dot_coordinator__pb2.PlanResponse.SerializeToString,
+            ),
+            'ImportModel': grpc.stream_stream_rpc_method_handler(
+                    servicer.ImportModel,
+                    request_deserializer=opmesh_dot_v1_dot_coordinator__pb2.ImportModelRequest.FromString,
+                    response_serializer=opmesh_dot_v1_dot_coordinator__pb2.ImportModelResponse.SerializeToString,
             ),
             'GetStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStatus,
@@ -287,6 +304,33 @@ class CoordinatorService(object):
             '/opmesh.v1.CoordinatorService/Plan',
             opmesh_dot_v1_dot_coordinator__pb2.PlanRequest.SerializeToString,
             opmesh_dot_v1_dot_coordinator__pb2.PlanResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ImportModel(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/opmesh.v1.CoordinatorService/ImportModel',
+            opmesh_dot_v1_dot_coordinator__pb2.ImportModelRequest.SerializeToString,
+            opmesh_dot_v1_dot_coordinator__pb2.ImportModelResponse.FromString,
             options,
             channel_credentials,
             insecure,

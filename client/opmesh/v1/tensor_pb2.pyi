@@ -223,11 +223,17 @@ class VariantTensorDataProto(_message.Message):
     def __init__(self, type_name: _Optional[str] = ..., metadata: _Optional[bytes] = ..., tensors: _Optional[_Iterable[_Union[TensorProto, _Mapping]]] = ...) -> None: ...
 
 class NamedTensor(_message.Message):
-    __slots__ = ("name", "tensor", "chunk")
+    __slots__ = ("name", "tensor", "lod")
     NAME_FIELD_NUMBER: _ClassVar[int]
     TENSOR_FIELD_NUMBER: _ClassVar[int]
-    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    LOD_FIELD_NUMBER: _ClassVar[int]
     name: str
     tensor: TensorProto
-    chunk: bytes
-    def __init__(self, name: _Optional[str] = ..., tensor: _Optional[_Union[TensorProto, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+    lod: _containers.RepeatedCompositeFieldContainer[LodLevel]
+    def __init__(self, name: _Optional[str] = ..., tensor: _Optional[_Union[TensorProto, _Mapping]] = ..., lod: _Optional[_Iterable[_Union[LodLevel, _Mapping]]] = ...) -> None: ...
+
+class LodLevel(_message.Message):
+    __slots__ = ("offsets",)
+    OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    offsets: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, offsets: _Optional[_Iterable[int]] = ...) -> None: ...

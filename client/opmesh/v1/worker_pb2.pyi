@@ -57,7 +57,7 @@ class Partition(_message.Message):
     def __init__(self, graph: _Optional[_Union[_graph_pb2.GraphDef, _Mapping]] = ..., feeds: _Optional[_Iterable[str]] = ..., fetches: _Optional[_Iterable[str]] = ..., targets: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class RunPartitionRequest(_message.Message):
-    __slots__ = ("run_id", "partition_id", "partition", "session", "peers", "tensors", "more")
+    __slots__ = ("run_id", "partition_id", "partition", "session", "peers", "tensors", "more", "chunk")
     class PeersEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -72,6 +72,7 @@ class RunPartitionRequest(_message.Message):
     PEERS_FIELD_NUMBER: _ClassVar[int]
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     partition_id: str
     partition: Partition
@@ -79,25 +80,30 @@ class RunPartitionRequest(_message.Message):
     peers: _containers.ScalarMap[str, str]
     tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.NamedTensor]
     more: bool
-    def __init__(self, run_id: _Optional[str] = ..., partition_id: _Optional[str] = ..., partition: _Optional[_Union[Partition, _Mapping]] = ..., session: _Optional[str] = ..., peers: _Optional[_Mapping[str, str]] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ...) -> None: ...
+    chunk: bytes
+    def __init__(self, run_id: _Optional[str] = ..., partition_id: _Optional[str] = ..., partition: _Optional[_Union[Partition, _Mapping]] = ..., session: _Optional[str] = ..., peers: _Optional[_Mapping[str, str]] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class RunPartitionResponse(_message.Message):
-    __slots__ = ("tensors", "more")
+    __slots__ = ("tensors", "more", "chunk")
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
     tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.NamedTensor]
     more: bool
-    def __init__(self, tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ...) -> None: ...
+    chunk: bytes
+    def __init__(self, tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class DeliverRequest(_message.Message):
-    __slots__ = ("run_id", "tensors", "more")
+    __slots__ = ("run_id", "tensors", "more", "chunk")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.NamedTensor]
     more: bool
-    def __init__(self, run_id: _Optional[str] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ...) -> None: ...
+    chunk: bytes
+    def __init__(self, run_id: _Optional[str] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class DeliverResponse(_message.Message):
     __slots__ = ()
@@ -139,10 +145,11 @@ class ReadSplitsRequest(_message.Message):
     def __init__(self, graph: _Optional[bytes] = ..., start: _Optional[_Iterable[int]] = ..., stop: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ReadSplitsResponse(_message.Message):
-    __slots__ = ("size", "tensors", "more", "error", "stats", "done", "seconds")
+    __slots__ = ("size", "tensors", "more", "chunk", "error", "stats", "done", "seconds")
     SIZE_FIELD_NUMBER: _ClassVar[int]
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     STATS_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
@@ -150,8 +157,9 @@ class ReadSplitsResponse(_message.Message):
     size: int
     tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.NamedTensor]
     more: bool
+    chunk: bytes
     error: _coordinator_pb2.ErrorDetail
     stats: _containers.RepeatedCompositeFieldContainer[_coordinator_pb2.StageStats]
     done: bool
     seconds: float
-    def __init__(self, size: _Optional[int] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., error: _Optional[_Union[_coordinator_pb2.ErrorDetail, _Mapping]] = ..., stats: _Optional[_Iterable[_Union[_coordinator_pb2.StageStats, _Mapping]]] = ..., done: bool = ..., seconds: _Optional[float] = ...) -> None: ...
+    def __init__(self, size: _Optional[int] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., chunk: _Optional[bytes] = ..., error: _Optional[_Union[_coordinator_pb2.ErrorDetail, _Mapping]] = ..., stats: _Optional[_Iterable[_Union[_coordinator_pb2.StageStats, _Mapping]]] = ..., done: bool = ..., seconds: _Optional[float] = ...) -> None: ...

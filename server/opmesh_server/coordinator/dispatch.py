@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 
-from opmesh import _wire
+from opmesh import _chunks, _wire
 from opmesh._codec import Packed
 from opmesh.v1.coordinator_pb2 import ReadRequest, ReadResponse
 from opmesh.v1.worker_pb2 import LeadStreamRequest, RunPartitionRequest
@@ -61,9 +61,9 @@ def _run_part(
         request = RunPartitionRequest(partition_id=part.id, partition=part.partition if with_partition else None)
         request.MergeFrom(shared)
         with calling(part.member.name):
-            responses = part.member.stub.RunPartition(_wire.to_messages(request, [feeds[at] for at in part.feeds]))
+            responses = part.member.stub.RunPartition(_chunks.to_messages(request, [feeds[at] for at in part.feeds]))
             stop.on_cancel(responses.cancel)
-            return _wire.from_messages(first_message(responses), responses)
+            return _chunks.from_messages(first_message(responses), responses)
 
     try:
         results = call(with_partition=not part.was_sent)

@@ -9,11 +9,12 @@ from dataclasses import replace
 import grpc
 from grpc import StatusCode
 
-from opmesh import _wire
+from opmesh import _chunks, _wire
 from opmesh._codec import Packed
 from opmesh._errors import Error, invalid
 from opmesh.v1 import coordinator_pb2 as messages
 from opmesh.v1.coordinator_pb2_grpc import CoordinatorServiceServicer
+from opmesh_server.compat.models import import_model
 from opmesh_server.coordinator import dispatch
 from opmesh_server.coordinator.cluster import Cluster
 from opmesh_server.coordinator.plans import PreparedGraph, RunKey
@@ -34,9 +35,9 @@ class CoordinatorService(CoordinatorServiceServicer):
 
     @unary_handler
     def Run(self, request: messages.RunRequest, rpc: grpc.ServicerContext) -> messages.RunResponse:
-        response, fetched = self._run(request, _wire.from_messages(request, iter(()), "feeds"), rpc)
+        response, fetched = self._run(request, _chunks.from_messages(request, iter(()), "feeds"), rpc)
         for packed in fetched:
-            response.tensors.add(name=packed.name, tensor=packed.to_proto())
+            _chunks.add_tensor(response.tensors, packed)
         return response
 
     @streaming_handler
@@ -44,7 +45,7 @@ class CoordinatorService(CoordinatorServiceServicer):
         self, requests: Iterator[messages.RunRequest], rpc: grpc.ServicerContext
     ) -> Iterator[messages.RunResponse]:
         request = first_message(requests)
-        yield from _wire.to_messages(*self._run(request, _wire.from_messages(request, requests, "feeds"), rpc))
+        yield from _chunks.to_messages(*self._run(request, _chunks.from_messages(request, requests, "feeds"), rpc))
 
     @streaming_handler
     def OpenSession(
@@ -74,6 +75,14 @@ class CoordinatorService(CoordinatorServiceServicer):
     @unary_handler
     def Plan(self, request: messages.PlanRequest, rpc: grpc.ServicerContext) -> messages.PlanResponse:
         return explain(self._graph(request.graph).checker, request, self._cluster.require_workers().devices)
+
+    @streaming_handler
+    def ImportModel(
+        self, requests: Iterator[messages.ImportModelRequest], rpc: grpc.ServicerContext
+    ) -> Iterator[messages.ImportModelResponse]:
+        files = _chunks.from_messages(first_message(requests), requests)
+        model = import_model({file.name: file.content().tobytes() for file in files})
+        yield from _chunks.to_messages(model.description, model.tensors)
 
     @unary_handler
     def GetStatus(self, request: messages.GetStatusRequest, rpc: grpc.ServicerContext) -> messages.GetStatusResponse:

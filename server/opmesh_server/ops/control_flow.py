@@ -10,6 +10,7 @@ import numpy as np
 from opmesh._attrs import FunctionName
 from opmesh._dtypes import DType, Shape, format_shape
 from opmesh._errors import invalid
+from opmesh_server.graph import blocks
 from opmesh_server.ops.core.context import current_context
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
 from opmesh_server.ops.core.program import Callee, Linker
@@ -185,15 +186,31 @@ def create_block_assert(op: Operator) -> Kernel:
     return check
 
 
-def _create_block_call(op: Operator) -> Kernel:
-    return lambda *arguments: op.callees["the function"].on_block(rows.block_size(arguments), arguments)
+def call_op(op_type: str, inputs: str, outputs: str, function_attr: str, attrs: Mapping[str, object]) -> OpDef:
+    """Declares an op that passes its inputs to a function, and gives what that returns."""
+
+    def create_block_call(op: Operator) -> Kernel:
+        return lambda *arguments: op.callees["the function"].on_block(rows.block_size(arguments), arguments)
+
+    return OpDef(
+        op_type,
+        inputs,
+        outputs,
+        attrs=attrs,
+        link=lambda op, linker: {"the function": linker.link(op.attrs[function_attr], op.inputs)},
+        create=lambda op: op.callees["the function"],
+        verify=verify_callees,
+        infer_shape=shapes_of_any_callee,
+        vectorize=Vectorized(create_block_call),
+    )
 
 
 # Whether an op has effects is read off its functions, so the stateless forms differ only in name.
 WHILE_OPS = ("While", "StatelessWhile")
 IF_OPS = ("If", "StatelessIf")
 CASE_OPS = ("Case", "StatelessCase")
-CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
+_PLAIN_CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
+CALL_OPS = (*_PLAIN_CALL_OPS, blocks.LOOP, blocks.CONDITIONAL)
 
 OPS = (
     *(
@@ -245,18 +262,8 @@ OPS = (
         for op_type in CASE_OPS
     ),
     *(
-        OpDef(
-            op_type,
-            "args: *Tin",
-            "output: *Tout",
-            attrs={"Tin": tuple, "Tout": tuple, "f": FunctionName},
-            link=lambda op, linker: {"the function": linker.link(op.attrs["f"], op.inputs)},
-            create=lambda op: op.callees["the function"],
-            verify=verify_callees,
-            infer_shape=shapes_of_any_callee,
-            vectorize=Vectorized(_create_block_call),
-        )
-        for op_type in CALL_OPS
+        call_op(op_type, "args: *Tin", "output: *Tout", "f", {"Tin": tuple, "Tout": tuple, "f": FunctionName})
+        for op_type in _PLAIN_CALL_OPS
     ),
     OpDef(
         "Assert",

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ipaddress
 import socket
-import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import grpc
 from grpc import StatusCode
@@ -14,17 +14,25 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from opmesh import _wire
+from opmesh._chunks import chunk_deserializer, chunk_serializer
 from opmesh._errors import Error, invalid
+from opmesh_server.serving.tuning import tune_process
 
 # Every open stream and session holds a thread. They are started only as needed.
 _MAX_CALLS = 2048
-# A thread that wants the GIL waits this long for a running loop to give it up. Python's 5 ms would be paid many times
-# over by each call that arrives meanwhile.
-_SWITCH_INTERVAL = 0.0005
 
 HEARTBEAT_SECONDS = 1.0
 # A worker or a coordinator that is silent for this long is taken for lost.
 SILENCE_SECONDS = 10.0
+
+
+class _ChunkAware(grpc.ServerInterceptor):
+    def intercept_service(self, continuation: Callable[[Any], Any], handler_call_details: Any) -> Any:
+        handler = continuation(handler_call_details)
+        return handler and handler._replace(
+            request_deserializer=chunk_deserializer(handler.request_deserializer),
+            response_serializer=chunk_serializer(handler.response_serializer),
+        )
 
 
 class Server:
@@ -38,7 +46,10 @@ class Server:
                 "listen on 127.0.0.1, or pass --insecure if you trust the network",
             )
         self.grpc = grpc.server(
-            ThreadPoolExecutor(_MAX_CALLS, "rpc"), options=_wire.OPTIONS, maximum_concurrent_rpcs=_MAX_CALLS
+            ThreadPoolExecutor(_MAX_CALLS, "rpc"),
+            interceptors=[_ChunkAware()],
+            options=_wire.OPTIONS,
+            maximum_concurrent_rpcs=_MAX_CALLS,
         )
         try:
             self.port = self.grpc.add_insecure_port(f"{self.host}:{port}")
@@ -49,7 +60,7 @@ class Server:
         self._services: Sequence[str] = ()
 
     def start(self, services: Sequence[str], is_healthy: bool) -> None:
-        sys.setswitchinterval(_SWITCH_INTERVAL)
+        tune_process()
         self._services = services
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.grpc)
         reflection.enable_server_reflection([*services, health.SERVICE_NAME, reflection.SERVICE_NAME], self.grpc)

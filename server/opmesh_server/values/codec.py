@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from opmesh import _codec, _strings_codec
 from opmesh._codec import Packed
 from opmesh._dtypes import DType
 from opmesh._errors import unimplemented
+from opmesh._lod import checked_lod
 from opmesh._wire import SHAPES, VALUES
 from opmesh.proto import ResourceHandleProto, TensorProto, VariantTensorDataProto
 from opmesh_server.values.block import Block, Column
 from opmesh_server.values.lists import TensorList
+from opmesh_server.values.lod import lod_of, with_lod
 from opmesh_server.values.ragged import Ragged
 from opmesh_server.values.resources import Handle
 from opmesh_server.values.strings import Strings
@@ -25,19 +28,23 @@ def pack_value(value: Value, name: str = "") -> Packed:
     if isinstance(value, Strings):
         return _codec.pack_strings(value.offsets, value.data, value.shape, name)
     if is_tensor(value):
-        return _codec.pack(value, name)
+        packed = _codec.pack(value, name)
+        return replace(packed, lod=lod) if (lod := lod_of(value)) else packed
     if isinstance(value, Handle):
         handle = ResourceHandleProto(device=value.owner, container=value.container, name=value.name)
         return _pack_message(DType.resource, handle.SerializeToString(), name)
     if isinstance(value, TensorList):
         items = [TensorProto() if item is None else pack_value(item).to_proto() for item in value.items()]
-        metadata = json.dumps([value.dtype.value, value.element_shape]).encode()
+        lods = [lod_of(item) for item in value.items()]
+        metadata = json.dumps([value.dtype.value, value.element_shape, value.max_length, lods]).encode()
         variant = VariantTensorDataProto(type_name=_LIST_TYPE, metadata=metadata, tensors=items)
         return _pack_message(DType.variant, variant.SerializeToString(), name)
     raise unimplemented("a dataset cannot move between workers", "place its users on the device that makes it")
 
 
 def unpack_value(packed: Packed) -> Value:
+    if packed.lod:
+        return with_lod(unpack_value(replace(packed, lod=())), checked_lod(packed.lod, packed.shape))
     match packed.dtype:
         case DType.string:
             return Strings(*_codec.unpack_strings(packed), packed.shape)
@@ -80,6 +87,9 @@ def _unpack_message(packed: Packed) -> bytes:
 def _unpack_list(variant: VariantTensorDataProto) -> TensorList:
     if variant.type_name != _LIST_TYPE:
         raise unimplemented(f"opmesh cannot read a variant of the type '{variant.type_name}'")
-    dtype, shape = json.loads(variant.metadata)
-    items = [unpack_value(Packed(item)) if item.dtype else None for item in variant.tensors]
-    return TensorList.of(DType(dtype), None if shape is None else tuple(shape), items)
+    dtype, shape, max_length, lods = json.loads(variant.metadata)
+    items = [
+        unpack_value(Packed(item, lod=lod)) if item.dtype else None
+        for item, lod in zip(variant.tensors, lods, strict=True)
+    ]
+    return TensorList.of(DType(dtype), None if shape is None else tuple(shape), items, max_length)

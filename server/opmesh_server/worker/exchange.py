@@ -12,7 +12,7 @@ from functools import lru_cache
 
 import grpc
 
-from opmesh import _wire
+from opmesh import _chunks, _wire
 from opmesh._errors import Error
 from opmesh.v1.worker_pb2 import DeliverRequest, Partition, RunPartitionRequest
 from opmesh.v1.worker_pb2_grpc import WorkerServiceStub
@@ -74,7 +74,7 @@ class RunExchange:
         return self._mailboxes.expect(self._run_id, key)
 
     def send(self, worker: str, key: str, value: Value) -> Future[None]:
-        messages = _wire.to_messages(DeliverRequest(run_id=self._run_id), [pack_value(value, key)])
+        messages = _chunks.to_messages(DeliverRequest(run_id=self._run_id), [pack_value(value, key)])
         sent: Future[None] = Future()
 
         def report(call: grpc.Future[object]) -> None:
@@ -99,9 +99,9 @@ class RunExchange:
         )
         try:
             with calling(worker):
-                responses = self._stub(worker).RunPartition(_wire.to_messages(request, map(pack_value, inputs)))
+                responses = self._stub(worker).RunPartition(_chunks.to_messages(request, map(pack_value, inputs)))
                 self._cancel_with_run(responses)
-                return [unpack_value(packed) for packed in _wire.from_messages(first_message(responses), responses)]
+                return [unpack_value(packed) for packed in _chunks.from_messages(first_message(responses), responses)]
         except Error as error:
             raise Error(error.code, error.cause, error.remedy) from None  # The caller adds the node's name.
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from queue import SimpleQueue
 from typing import TypeVar
 
-from opmesh import _wire
+from opmesh import _chunks, _wire
 from opmesh._errors import Error
 from opmesh.v1.coordinator_pb2 import ReadResponse, StageStats
 from opmesh.v1.worker_pb2 import ReadSplitsRequest, ReadSplitsResponse
@@ -29,7 +29,7 @@ def item_messages(head: Response, item: Block | Error | None, statistics: Statis
     if not isinstance(item, Block):
         return iter([head])
     head.size = item.size
-    return _wire.to_messages(head, pack_block(item))
+    return _chunks.to_messages(head, pack_block(item))
 
 
 class RemoteLane:
@@ -49,7 +49,7 @@ class RemoteLane:
     def receive(self) -> Part:
         with calling(self._worker):
             head = first_message(self._responses)
-            tensors = _wire.from_messages(head, self._responses)
+            tensors = _chunks.from_messages(head, self._responses)
         statistics = _statistics(head.stats)
         if head.done:
             return Part(None, statistics, head.seconds)

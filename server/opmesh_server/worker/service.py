@@ -12,7 +12,7 @@ from functools import cached_property
 import grpc
 from grpc import StatusCode
 
-from opmesh import _wire
+from opmesh import _chunks, _wire
 from opmesh._codec import Packed
 from opmesh._errors import Error
 from opmesh.v1 import worker_pb2 as messages
@@ -75,19 +75,19 @@ class WorkerService(WorkerServiceServicer):
     ) -> Iterator[messages.RunPartitionResponse]:
         request = first_message(requests)
         schedule = self._schedule(request)
-        arguments = list(map(_unpack_feed, _wire.from_messages(request, requests)))
+        arguments = list(map(_unpack_feed, _chunks.from_messages(request, requests)))
         context = self._context(rpc, request.session)
         context.exchange = RunExchange(request, self._mailboxes, context)
         with self._mailboxes.open(request.run_id) if request.run_id else nullcontext():
             results = context.run(schedule.run, arguments)
-        yield from _wire.to_messages(messages.RunPartitionResponse(), map(pack_value, results))
+        yield from _chunks.to_messages(messages.RunPartitionResponse(), map(pack_value, results))
 
     @unary_handler
     def Deliver(
         self, requests: Iterator[messages.DeliverRequest], rpc: grpc.ServicerContext
     ) -> messages.DeliverResponse:
         request = first_message(requests)
-        for packed in _wire.from_messages(request, requests):
+        for packed in _chunks.from_messages(request, requests):
             self._mailboxes.deliver(request.run_id, packed.name, unpack_value(packed), rpc)
         return messages.DeliverResponse()
 

@@ -1,0 +1,98 @@
+"""Spreads tensors over messages of bounded size, and gathers them again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar, cast
+
+from google.protobuf.message import Message
+
+from opmesh._codec import Packed
+from opmesh._errors import invalid
+from opmesh.v1.tensor_pb2 import LodLevel, NamedTensor
+
+CHUNK_BYTES = 1 << 20
+# A tensor up to this size is not worth a message of its own.
+_INLINE_BYTES = 1 << 16
+_CHUNK_TAG = 15 << 3 | 2  # The field `chunk`, in every message that has one.
+
+M = TypeVar("M", bound=Message)
+
+
+class Chunk:
+    """Stands for a message that holds only `chunk`.
+
+    Protobuf would copy the bytes twice on the way in and twice on the way out. This is a view of what gRPC received,
+    and the coordinator sends those same bytes on.
+    """
+
+    def __init__(self, chunk: memoryview) -> None:
+        self.chunk = chunk
+
+    def serialize(self) -> bytes:
+        prefix, whole = _prefix(len(self.chunk)), self.chunk.obj
+        if isinstance(whole, bytes) and len(whole) == len(prefix) + len(self.chunk) and whole.startswith(prefix):
+            return whole
+        return b"".join((prefix, self.chunk))
+
+
+def _prefix(size: int) -> bytes:
+    """The tag, and the size as the varint of three bytes that any size from 16 kB to 2 MB has."""
+    return bytes((_CHUNK_TAG, size & 0x7F | 0x80, size >> 7 & 0x7F | 0x80, size >> 14 & 0x7F))
+
+
+def chunk_serializer(serialize: Callable[[Any], bytes]) -> Callable[[Any], bytes]:
+    return lambda message: message.serialize() if isinstance(message, Chunk) else serialize(message)
+
+
+def chunk_deserializer(deserialize: Callable[[bytes], Any]) -> Callable[[bytes], Any]:
+    def parse(data: bytes) -> Any:
+        is_chunk = 4 < len(data) <= 4 + CHUNK_BYTES and data.startswith(_prefix(len(data) - 4))
+        return Chunk(memoryview(data)[4:]) if is_chunk else deserialize(data)
+
+    return parse
+
+
+def to_messages(head: M, tensors: Iterable[Packed], field: str = "tensors") -> Iterator[M]:
+    """Spread the tensors over `head` and as many further messages as they need."""
+    message: Any = head
+    filled = 0
+    for packed in tensors:
+        size = sum(map(len, packed.pieces))
+        is_inline = size <= _INLINE_BYTES
+        add_tensor(getattr(message, field), packed, with_content=is_inline)
+        filled += size
+        if filled > CHUNK_BYTES or not is_inline:
+            message.more = True
+            yield message
+            message, filled = type(head)(), 0
+        for piece in () if is_inline else packed.pieces:
+            for start in range(0, len(piece), CHUNK_BYTES):
+                yield cast(M, Chunk(memoryview(piece)[start : start + CHUNK_BYTES]))
+    yield message
+
+
+def add_tensor(entries: Any, packed: Packed, with_content: bool = True) -> None:
+    tensor = packed.to_proto() if with_content and packed.pieces else packed.header
+    entries.add(name=packed.name, tensor=tensor, lod=[LodLevel(offsets=level) for level in packed.lod])
+
+
+def from_messages(head: M, rest: Iterator[M], field: str = "tensors") -> list[Packed]:
+    """The tensors of `head`, and of those messages in `rest` that continue it."""
+    entries: list[tuple[NamedTensor, list[bytes | memoryview]]] = []
+    message: Any = head
+    while message is not None:
+        if chunk := message.chunk:
+            if not entries:
+                raise invalid("a chunk comes before any tensor", "send the tensor first, with `more` set")
+            entries[-1][1].append(chunk)
+        else:
+            entries += ((entry, []) for entry in getattr(message, field))
+            if not message.more:
+                return [_packed(entry, chunks) for entry, chunks in entries]
+        message = next(rest, None)
+    raise invalid("the last message asks to be continued", "end with one that has no chunk, and `more` clear")
+
+
+def _packed(entry: NamedTensor, chunks: list[bytes | memoryview]) -> Packed:
+    return Packed(entry.tensor, chunks, entry.name, tuple(tuple(level.offsets) for level in entry.lod))

@@ -1,0 +1,104 @@
+"""SavedModels and Paddle models, loaded on a cluster."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from grpc import StatusCode
+
+from opmesh import _chunks, _codec
+from opmesh._codec import Packed
+from opmesh._connection import Connection
+from opmesh._errors import Error, invalid
+from opmesh._inputs import LoadedGraph
+from opmesh._session import Session
+from opmesh.v1.coordinator_pb2 import ImportModelRequest, ImportModelResponse, ModelSignature
+
+_SAVED_MODELS = ("saved_model.pb", "saved_model.pbtxt")
+_PADDLE_PROGRAMS = (".pdmodel", ".json")
+
+
+class Model:
+    """A model with its variables, in a session of its own. Made by `Client.load`.
+
+    Attributes:
+        signatures: The ways to call it, by name and the default first. Each lists its `inputs` and `outputs`.
+    """
+
+    def __init__(self, connection: Connection, path: str | os.PathLike[str], strict: bool) -> None:
+        imported, tensors = import_model(connection, Path(path))
+        self.signatures: Mapping[str, ModelSignature] = {each.name: each for each in imported.signatures}
+        self._session = Session(connection, LoadedGraph(imported.graph), strict)
+        by_name = {packed.name: packed for packed in tensors}
+        for initializer in imported.initializers:
+            self._session.run(feeds={name: by_name[name] for name in initializer.feeds}, targets=[*initializer.targets])
+
+    def run(
+        self, feeds: Mapping[str, Any] | None = None, signature: str | None = None, *, timeout: float | None = None
+    ) -> dict[str, Any]:
+        """The outputs by name, in the model's order. `feeds` has a value for each input, by name."""
+        chosen, feeds = choose_signature(list(self.signatures.values()), signature), feeds or {}
+        inputs = {port.name: port.tensor for port in chosen.inputs}
+        if unknown := [name for name in feeds if name not in inputs]:
+            raise invalid(f"the signature '{chosen.name}' has no input {unknown[0]!r}", f"feed {_listed(inputs)}")
+        values = self._session.run(
+            [port.tensor for port in chosen.outputs], {inputs[name]: feeds[name] for name in feeds}, timeout=timeout
+        )
+        return {port.name: value for port, value in zip(chosen.outputs, values, strict=True)}
+
+    def close(self) -> None:
+        """Free its variables."""
+        self._session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def choose_signature(signatures: Sequence[ModelSignature], name: str | None) -> ModelSignature:
+    for signature in signatures:
+        if name in (None, signature.name):
+            return signature
+    cause = "the model has no signatures" if name is None else f"the model has no signature '{name}'"
+    remedy = f"use {_listed(each.name for each in signatures)}" if signatures else "export it with one"
+    raise Error(StatusCode.NOT_FOUND, cause, remedy)
+
+
+def is_model(path: Path) -> bool:
+    return path.is_dir() or path.name in _SAVED_MODELS or path.suffix.lower() in _PADDLE_PROGRAMS
+
+
+def import_model(connection: Connection, path: Path) -> tuple[ImportModelResponse, list[Packed]]:
+    """The files travel with the request, since the cluster need not see this machine's disk."""
+    files = [_codec.pack(np.frombuffer(content, np.uint8), name) for name, content in read_model(path).items()]
+    with connection.calling("loading the model"):
+        responses = connection.stub.ImportModel(_chunks.to_messages(ImportModelRequest(), files))
+        head = next(responses)
+        return head, _chunks.from_messages(head, responses)
+
+
+def read_model(path: Path) -> dict[str, bytes]:
+    """The model's files, by their paths within its folder."""
+    if not path.exists():
+        raise Error(StatusCode.NOT_FOUND, f"there is no '{path}'", "give a SavedModel's folder or a .pdmodel file")
+    folder = path if path.is_dir() else path.parent
+    if path.suffix.lower() in _PADDLE_PROGRAMS and path != folder:
+        files = [path, path.with_suffix(".pdiparams")]
+    elif is_model(path) and any((folder / name).exists() for name in _SAVED_MODELS):
+        files = [*(folder / name for name in _SAVED_MODELS), *folder.glob("variables/*"), *folder.glob("assets/**/*")]
+    else:
+        raise invalid(f"'{path}' is not a model", "give the folder that holds saved_model.pb, or a .pdmodel file")
+    try:
+        return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files if file.is_file()}
+    except OSError as error:
+        raise Error(StatusCode.FAILED_PRECONDITION, f"cannot read '{error.filename}': {error.strerror}") from None
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names)) or "nothing"

@@ -1,0 +1,1 @@
+"""Other systems' model files, translated into our graphs."""

@@ -1,0 +1,8 @@
+from collections.abc import Mapping
+
+from opmesh._errors import unimplemented
+from opmesh_server.compat.imported import ImportedModel
+
+
+def import_paddle(files: Mapping[str, bytes]) -> ImportedModel:
+    raise unimplemented("opmesh cannot load this kind of model")
