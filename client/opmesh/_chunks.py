@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from google.protobuf.message import Message
 
 from opmesh._codec import Packed
 from opmesh._errors import invalid
-from opmesh.v1.tensor_pb2 import LodLevel, NamedTensor
+from opmesh.v1.tensor_pb2 import LodLevel
 
 CHUNK_BYTES = 1 << 20
 # A tensor up to this size is not worth a message of its own.
@@ -58,7 +59,7 @@ def to_messages(head: M, tensors: Iterable[Packed], field: str = "tensors") -> I
     message: Any = head
     filled = 0
     for packed in tensors:
-        size = sum(map(len, packed.pieces))
+        size = sum(map(len, packed.pieces)) if isinstance(packed.pieces, Sequence) else CHUNK_BYTES
         is_inline = size <= _INLINE_BYTES
         add_tensor(getattr(message, field), packed, with_content=is_inline)
         filled += size
@@ -73,26 +74,36 @@ def to_messages(head: M, tensors: Iterable[Packed], field: str = "tensors") -> I
 
 
 def add_tensor(entries: Any, packed: Packed, with_content: bool = True) -> None:
-    tensor = packed.to_proto() if with_content and packed.pieces else packed.header
+    tensor = packed.to_proto() if with_content and packed.pieces != () else packed.header
     entries.add(name=packed.name, tensor=tensor, lod=[LodLevel(offsets=level) for level in packed.lod])
 
 
 def from_messages(head: M, rest: Iterator[M], field: str = "tensors") -> list[Packed]:
     """The tensors of `head`, and of those messages in `rest` that continue it."""
-    entries: list[tuple[NamedTensor, list[bytes | memoryview]]] = []
+    return [replace(packed, pieces=list(packed.pieces)) for packed in arriving(head, rest, field)]
+
+
+def arriving(head: M, rest: Iterator[M], field: str = "tensors") -> Iterator[Packed]:
+    """The same, as they arrive. Each tensor's pieces must be used up before the next tensor is asked for."""
     message: Any = head
-    while message is not None:
-        if chunk := message.chunk:
-            if not entries:
-                raise invalid("a chunk comes before any tensor", "send the tensor first, with `more` set")
-            entries[-1][1].append(chunk)
-        else:
-            entries += ((entry, []) for entry in getattr(message, field))
-            if not message.more:
-                return [_packed(entry, chunks) for entry, chunks in entries]
-        message = next(rest, None)
-    raise invalid("the last message asks to be continued", "end with one that has no chunk, and `more` clear")
 
+    def advance() -> Any:
+        nonlocal message
+        if (message := next(rest, None)) is None:
+            raise invalid("the last message asks to be continued", "end with one that has no chunk, and `more` clear")
+        return message
 
-def _packed(entry: NamedTensor, chunks: list[bytes | memoryview]) -> Packed:
-    return Packed(entry.tensor, chunks, entry.name, tuple(tuple(level.offsets) for level in entry.lod))
+    def chunks() -> Iterator[bytes | memoryview]:
+        while message.chunk:
+            yield message.chunk
+            advance()
+
+    while not message.chunk:
+        entries, is_last = getattr(message, field), not message.more
+        has_chunks = not is_last and bool(advance().chunk)
+        for count, entry in enumerate(entries, 1):
+            lod = tuple(tuple(level.offsets) for level in entry.lod)
+            yield Packed(entry.tensor, chunks() if has_chunks and count == len(entries) else (), entry.name, lod)
+        if is_last:
+            return
+    raise invalid("a chunk follows no tensor", "send the tensor first, with `more` set")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -43,7 +43,7 @@ class Packed:
     """
 
     header: TensorProto
-    pieces: Sequence[bytes | memoryview] = ()
+    pieces: Iterable[bytes | memoryview] = ()  # A sequence, except while the coordinator relays them.
     name: str = ""
     lod: Lod = ()
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import enum
+from functools import cached_property
 from typing import Any, TypeAlias
 
-import ml_dtypes  # noqa: F401 (teaches NumPy the names of bfloat16 and the small types)
 import numpy as np
 
 from opmesh._errors import invalid, unimplemented
@@ -54,10 +54,16 @@ class DType(enum.Enum):
     uint2 = 32
     float4_e2m1fn = 33
 
-    def __init__(self, number: int) -> None:
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
         # NumPy has no quantised integers, so they are held in the plain ones of the same width.
-        stored_as = "object" if self.name in ("string", "resource", "variant") else self.name.removeprefix("q")
-        self.numpy: np.dtype[Any] = np.dtype(stored_as)
+        name = "object" if self.name in ("string", "resource", "variant") else self.name.removeprefix("q")
+        if name in np.sctypeDict:
+            return np.dtype(name)
+        import ml_dtypes  # Only now, as it takes longer to load than all the rest of the client.
+
+        dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+        return dtype
 
     def __repr__(self) -> str:
         return self.name
@@ -86,7 +92,7 @@ class DType(enum.Enum):
         return DType[dtype.name]
 
 
-_FROM_NUMPY = {dtype.numpy: dtype for dtype in DType if dtype.numpy.name == dtype.name}
+_FROM_NUMPY = {dtype.numpy: dtype for dtype in DType if dtype.name in np.sctypeDict}
 
 
 def shape_from_proto(proto: TensorShapeProto) -> Shape:

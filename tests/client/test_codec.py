@@ -117,5 +117,5 @@ def test_error_keeps_its_parts_through_the_wire_and_pickle():
 
 
 def test_import_loads_nothing_heavy():
-    probe = "import opmesh, sys; print({'pyarrow', 'numba', 'opmesh_server', 'typer', 'rich'} & set(sys.modules))"
+    probe = "import opmesh, sys; print({'pyarrow', 'numba', 'ml_dtypes', 'opmesh_server', 'typer', 'rich'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", probe], text=True).strip() == "set()"

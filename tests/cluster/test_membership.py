@@ -88,3 +88,20 @@ def test_local_cluster_ends_with_a_killed_parent():
         parent.kill()
     assert len(children) == 2
     wait_until(lambda: not any(is_running(child.pid) for child in children))
+
+
+def test_only_a_run_without_side_effects_is_tried_again():
+    def countdown(start):
+        return opmesh.while_loop(lambda i: i > 0, lambda i: (opmesh.size(opmesh.fill([1], i)) * (i - 1),), (start,))[0]
+
+    calls = opmesh.Variable(0, name="calls")
+    pure, counted = countdown(1000) + 7, countdown(calls.assign_add(2**30))
+    with opmesh.local(workers=3) as client, client.session(opmesh.Graph(pure, counted)) as session:
+        first, second, _ = client.workers()
+        os.kill(first.pid, signal.SIGSTOP)
+        threading.Timer(0.5, os.kill, (first.pid, signal.SIGKILL)).start()
+        assert session.run(pure) == 7
+        session.run(targets="init")
+        threading.Timer(0.5, os.kill, (second.pid, signal.SIGKILL)).start()
+        with fails("UNAVAILABLE", second.name, "not repeated", "'calls/handle'"):
+            session.run(counted)

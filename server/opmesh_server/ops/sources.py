@@ -31,8 +31,7 @@ def verify_const(op: Operator) -> None:
 
 
 def refuse_unfed(op: Operator) -> None:
-    declared = f"{op.attrs['dtype']}"
-    raise invalid("this run needs it, but it was not fed", f"add a {declared} value for '{op.name}:0' to the feeds")
+    raise invalid("this run needs it, but it was not fed", f"feed '{op.name}:0' a value of {op.attrs['dtype']}")
 
 
 def _forward(value: Value) -> Value:

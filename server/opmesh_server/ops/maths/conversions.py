@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import ml_dtypes
 import numpy as np
 
 from opmesh._dtypes import DType
@@ -15,7 +14,7 @@ from opmesh_server.ops.core.shapes import same_as
 from opmesh_server.ops.core.signature import ANY, COMPLEX, FLOATS, INTEGERS, Types
 from opmesh_server.ops.core.vectorizing import elementwise
 from opmesh_server.ops.maths.formulas import Formula, Ports, elementwise_op
-from opmesh_server.ops.maths.precision import HALF_FLOATS
+from opmesh_server.ops.maths.precision import HALF_FLOATS, float_info
 from opmesh_server.values.tensors import Tensor
 
 _PART_OF = {DType.complex64: DType.float32, DType.complex128: DType.float64}
@@ -45,7 +44,7 @@ def _floats_to_integers(x: Tensor, target: DType) -> Tensor:
 
 def _without_low_bits(x: Tensor, target: DType) -> Tensor:
     """Clear the bits that the target has no room for, so that the cast rounds towards zero."""
-    dropped = max(0, ml_dtypes.finfo(x.dtype).nmant - ml_dtypes.finfo(target.numpy).nmant)
+    dropped = max(0, float_info(x.dtype).nmant - float_info(target.numpy).nmant)
     return np.where(np.isnan(x), x, (x.view(f"u{x.itemsize}") >> dropped << dropped).view(x.dtype))
 
 

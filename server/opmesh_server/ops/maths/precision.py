@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from opmesh._dtypes import DType
@@ -29,8 +28,16 @@ def in_float32(op: Operator, kernel: Kernel) -> Kernel:
     return run
 
 
+def float_info(dtype: np.dtype[Any]) -> Any:
+    if issubclass(dtype.type, np.floating):
+        return np.finfo(dtype)
+    import ml_dtypes  # Slow to load, but then a tensor of one of its types has loaded it already.
+
+    return ml_dtypes.finfo(dtype)
+
+
 def finite_range(dtype: DType) -> tuple[Any, Any]:
-    limits = ml_dtypes.finfo(dtype.numpy) if dtype in FLOATS.allowed else np.iinfo(dtype.numpy)
+    limits = float_info(dtype.numpy) if dtype in FLOATS.allowed else np.iinfo(dtype.numpy)
     return limits.min, limits.max
 
 

@@ -1,0 +1,69 @@
+"""A run from request to response, and what becomes of it when a worker is lost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from grpc import StatusCode
+
+from opmesh._codec import Packed
+from opmesh._errors import Error
+from opmesh._wire import WorkerLost
+from opmesh.v1.coordinator_pb2 import RunRequest, RunResponse
+from opmesh_server.coordinator.cluster import Cluster
+from opmesh_server.coordinator.dispatch import Dispatch
+from opmesh_server.coordinator.plans import Plan, RunKey
+from opmesh_server.coordinator.sessions import Session
+from opmesh_server.graph.passes import op_types
+from opmesh_server.ops.core.context import Cancellation
+from opmesh_server.ops.core.definition import Effect
+from opmesh_server.placement.names import worker_of
+
+# A run that kills its worker must not go on to kill them all.
+_MAX_ATTEMPTS = 3
+
+
+def run(
+    request: RunRequest, feeds: Sequence[Packed], session: Session, cluster: Cluster, ended: Cancellation
+) -> tuple[RunResponse, Iterator[Packed]]:
+    """`ended` is raised when the client's call is over."""
+    key = RunKey(tuple((feed.name, feed.dtype) for feed in feeds), tuple(request.fetches), tuple(request.targets))
+    attempts = 0
+    while True:
+        workers, stop = cluster.require_workers(), Cancellation()
+        program = session.graph.program(key, feeds, workers.factory)
+        program = session.graph.program(key, feeds, workers.factory)
+        plan, warnings = session.plan(program, workers, request.strict)
+        stop.follow(ended)
+        stop.follow(session.closed)
+        # The resources of a lone part that is outside any session go when its call does.
+        keeps_resources = bool(request.session) or (len(plan.parts) > 1 and bool(plan.state_holders))
+        if keeps_resources and not request.session:
+            ended.on_cancel(session.close)
+        try:
+            dispatch = Dispatch([part.member for part in plan.parts], stop)
+            fetched = dispatch.run(plan, feeds, session.id if keeps_resources else "")
+            named = (replace(packed, name=name) for name, packed in zip(request.fetches, fetched, strict=True))
+            return RunResponse(warnings=warnings, graph_id=session.graph.id), named
+        except WorkerLost as loss:
+            ended.raise_if_cancelled()
+            if session.closed.cancelled:
+                raise Error(StatusCode.CANCELLED, "the session was closed during the run") from None
+            remaining, attempts = cluster.after_loss(workers), attempts + 1
+            if program.effect is Effect.WRITES:
+                raise _not_repeated(loss, plan) from None
+            lost_ops = op_types(program.graph) & workers.ops.keys() - remaining.ops.keys()
+            if attempts == _MAX_ATTEMPTS or not remaining.members or lost_ops:
+                raise
+
+
+def _not_repeated(loss: WorkerLost, plan: Plan) -> Error:
+    lost = {part.member.name for part in plan.parts if part.member.lost.cancelled}
+    state = ", ".join(f"'{node}'" for node, device in plan.state_holders.items() if worker_of(device) in lost)
+    cause = f"{loss.cause}. The run has side effects, and may have had some of them, so it was not repeated"
+    if state:
+        return Error(
+            loss.code, f"{cause}. The state of {state} was lost", "open a new session, and initialise it again"
+        )
+    return Error(loss.code, cause, "check the session's state before running it again")
