@@ -1,12 +1,14 @@
 # docker compose up --build --wait
 #
 # The processes listen beyond loopback, hence --insecure, but only inside the project's own network. The one published
-# port is on the host's loopback.
+# port is on the host's loopback. With OPMESH_TOKEN in the environment, every call needs that token.
 
 x-process: &process
   image: ${COMPOSE_PROJECT_NAME}-opmesh
   pull_policy: never
   restart: unless-stopped
+  environment:
+    OPMESH_TOKEN: ${OPMESH_TOKEN:-}
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   healthcheck:

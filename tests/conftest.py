@@ -8,3 +8,10 @@ def client():
     """A cluster of two workers, shared by the tests that do it no harm."""
     with opmesh.local(workers=2) as client:
         yield client
+
+
+@pytest.fixture(autouse=True)
+def token_of_shared_cluster(request, monkeypatch):
+    """Lets a test reach `client.address` through a second client or the command line."""
+    if "client" in request.fixturenames:
+        monkeypatch.setenv("OPMESH_TOKEN", request.getfixturevalue("client").token)

@@ -12,6 +12,7 @@ import grpc
 from grpc import StatusCode
 
 from opmesh import _checkpoint, _nest, _wire
+from opmesh._access import Access
 from opmesh._connection import Connection, grpc_timeout
 from opmesh._errors import invalid
 from opmesh._inputs import element_packer, is_built, load_graph
@@ -25,13 +26,16 @@ from opmesh.v1.device_pb2 import WorkerInfo
 _STATUS_SECONDS = 10.0
 
 
-def connect(address: str = _wire.DEFAULT_ADDRESS, *, timeout: float = 4.0) -> Client:
-    """Connect to the coordinator at "host:port", waiting up to `timeout` seconds for it to answer."""
-    return Client(reach(address, timeout))
+def connect(address: str = _wire.DEFAULT_ADDRESS, *, token: str | None = None, timeout: float = 4.0) -> Client:
+    """Connect to the coordinator at "host:port", waiting up to `timeout` seconds for it to answer.
+
+    The token is by default that in OPMESH_TOKEN, and the OPMESH_TLS_ variables turn on TLS.
+    """
+    return Client(reach(address, Access.from_environment(token), timeout))
 
 
-def reach(address: str, timeout: float) -> Connection:
-    connection = Connection(address.removeprefix("grpc://"))
+def reach(address: str, access: Access, timeout: float) -> Connection:
+    connection = Connection(address.removeprefix("grpc://"), access)
     try:
         with connection.calling("connecting"):
             try:
@@ -62,6 +66,11 @@ class Client:
     def address(self) -> str:
         """The coordinator's "host:port"."""
         return self._connection.address
+
+    @property
+    def token(self) -> str:
+        """With `address`, what another process needs to connect to the same cluster."""
+        return self._connection.access.token
 
     def run(
         self,

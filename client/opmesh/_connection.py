@@ -12,6 +12,7 @@ import grpc
 from grpc import StatusCode
 
 from opmesh import _wire
+from opmesh._access import Access
 from opmesh._errors import Error, PlacementWarning
 from opmesh.v1.coordinator_pb2_grpc import CoordinatorServiceStub
 
@@ -19,14 +20,10 @@ from opmesh.v1.coordinator_pb2_grpc import CoordinatorServiceStub
 _LONGEST_TIMEOUT = 1e9
 
 
-class Unreachable(Error):
-    """The coordinator could not be reached, or went away."""
-
-
 class Connection:
-    def __init__(self, address: str) -> None:
-        self.address = address
-        self._channel = _wire.open_channel(address)
+    def __init__(self, address: str, access: Access) -> None:
+        self.address, self.access = address, access
+        self._channel = _wire.open_channel(address, access)
         self._stub = CoordinatorServiceStub(self._channel)
         self._is_closed = False
 
@@ -48,9 +45,10 @@ class Connection:
         except grpc.RpcError as failure:
             raise _wire.reported_error(failure) or self._explain(failure, what, timeout) from None
 
-    def unreachable(self, detail: str) -> Unreachable:
+    def unreachable(self, detail: str) -> Error:
         cause = f"cannot reach a coordinator at {self.address}: {detail}"
-        return Unreachable(StatusCode.UNAVAILABLE, cause, "check the address, or start a cluster with `opmesh up`")
+        remedy = "check the address and any OPMESH_TLS_ settings, or start a cluster with `opmesh up`"
+        return Error(StatusCode.UNAVAILABLE, cause, remedy)
 
     def _explain(self, failure: grpc.RpcError, what: str, timeout: float | None) -> Error:
         code, detail = failure.code(), failure.details() or "no reason was given"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import secrets
 import subprocess
 import sys
 import time
@@ -14,6 +15,7 @@ from pathlib import Path
 
 from grpc import StatusCode
 
+from opmesh._access import TLS_VARIABLES, TOKEN_VARIABLE, Access
 from opmesh._client import Client, reach
 from opmesh._errors import Error, invalid
 
@@ -32,28 +34,39 @@ def local(workers: int | Mapping[str, int] = 2, *, data_root: str | os.PathLike[
         data_root: The folder against which relative file names are resolved. The workers may read any file or URI.
     """
     root = Path(data_root).absolute()
-    return LocalCluster(workers, "127.0.0.1:0", [root, Path(root.anchor), ANY_URI]).client
+    return LocalCluster(workers, "127.0.0.1:0", [root, Path(root.anchor), ANY_URI], is_private=True).client
 
 
 class LocalCluster:
+    """A private one has a token of its own, since other users of the machine reach loopback too, and needs no TLS."""
+
     def __init__(
-        self, workers: int | Mapping[str, int], listen: str, data_roots: Sequence[Path | str], insecure: bool = False
+        self,
+        workers: int | Mapping[str, int],
+        listen: str,
+        data_roots: Sequence[Path | str],
+        insecure: bool = False,
+        is_private: bool = False,
     ) -> None:
         jobs = workers if isinstance(workers, Mapping) else {"worker": workers}
         if any(not isinstance(count, int) or count < 0 for count in jobs.values()):
             raise invalid(f"a cluster cannot have {workers!r} workers", "give a count, or a dict of counts by job")
         tasks = [(job, task) for job, count in jobs.items() for task in range(count)]
+        access = Access(secrets.token_urlsafe()) if is_private else Access.from_environment()
+        threads = max(1, (os.cpu_count() or 1) // max(1, len(tasks)))
+        environment = {**dict.fromkeys(_THREAD_VARIABLES, str(threads)), **os.environ, TOKEN_VARIABLE: access.token}
+        environment |= dict.fromkeys(TLS_VARIABLES if is_private else (), "")
         self.processes: list[subprocess.Popen[str]] = []
         stop = _Stopper(self.processes)
         try:
             for role in ("coordinator", *["worker"] * len(tasks)):
-                self.processes.append(_spawn(role, threads=max(1, (os.cpu_count() or 1) // max(1, len(tasks)))))
+                self.processes.append(_spawn(role, environment))
             _tell(self.processes[0], listen=listen, insecure=insecure)
             self.address = _hear(self.processes[0])
             reachable = self.address.replace("0.0.0.0:", "127.0.0.1:").replace("[::]:", "[::1]:")
             for process, (job, task) in zip(self.processes[1:], tasks, strict=True):
                 _tell(process, coordinator=reachable, job=job, task=task, data_roots=list(map(str, data_roots)))
-            connection = reach(reachable, _STARTUP_SECONDS)
+            connection = reach(reachable, access, _STARTUP_SECONDS)
             # Tied to the connection, which sessions and streams hold too: `opmesh.local().iterate(...)` must work.
             self.client = Client(connection, on_close=weakref.finalize(connection, stop))
             self._await_workers()
@@ -87,14 +100,14 @@ class _Stopper:
                 pass
 
 
-def _spawn(role: str, threads: int) -> subprocess.Popen[str]:
+def _spawn(role: str, environment: Mapping[str, str]) -> subprocess.Popen[str]:
     return subprocess.Popen(
         # -P keeps the user's own files, such as a numpy.py in this folder, off the import path.
         [sys.executable, "-P", "-m", "opmesh_server.child", role, str(os.getpid())],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
-        env={**dict.fromkeys(_THREAD_VARIABLES, str(threads)), **os.environ},
+        env=environment,
         start_new_session=True,  # Ctrl-C in a notebook or a shell interrupts a run, not the cluster.
     )
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 import grpc
 from grpc import StatusCode
 
+from opmesh._access import Access, Metadata
 from opmesh._chunks import chunk_deserializer, chunk_serializer
 from opmesh._errors import Error
 from opmesh.v1.coordinator_pb2 import ErrorDetail
@@ -16,6 +18,8 @@ DEFAULT_ADDRESS = "127.0.0.1:7470"
 ERROR_KEY = "opmesh-error-bin"
 # The names of a block's tensors.
 VALUES, SHAPES = "values", "shapes"
+# TensorFlow's names for a variant that holds one part of a sparse tensor, and for one that holds a ragged tensor.
+TENSOR_TYPE, RAGGED_TYPE = "tensorflow::Tensor", "RaggedTensorVariant"
 
 # A status travels in a header, and gRPC drops a response whose headers exceed 8 kB.
 _MAX_TEXT_BYTES = 1200
@@ -40,20 +44,25 @@ OPTIONS = (
 )
 
 
-def open_channel(address: str) -> grpc.Channel:
-    return cast(grpc.Channel, _ChunkAwareChannel(grpc.insecure_channel(address, OPTIONS)))
+def open_channel(address: str, access: Access | None = None) -> grpc.Channel:
+    access = access or Access.from_environment()
+    return cast(grpc.Channel, _Channel(access.channel(address, OPTIONS), access.metadata))
 
 
-class _ChunkAwareChannel:
-    """Gives the generated stubs' calls our serializers."""
+class _Channel:
+    """Gives the generated stubs' calls our serializers and the token."""
 
-    def __init__(self, channel: grpc.Channel) -> None:
-        self._channel, self.close = channel, channel.close
+    def __init__(self, channel: grpc.Channel, metadata: Metadata) -> None:
+        self._channel, self._metadata, self.close = channel, metadata, channel.close
 
     def __getattr__(self, kind: str) -> Callable[..., Any]:
         def method(path: str, request_serializer: Any, response_deserializer: Any, **options: Any) -> Any:
             codecs = chunk_serializer(request_serializer), chunk_deserializer(response_deserializer)
-            return getattr(self._channel, kind)(path, *codecs, **options)
+            bare = getattr(self._channel, kind)(path, *codecs, **options)
+            call: Any = partial(bare, metadata=self._metadata)
+            if hasattr(bare, "future"):
+                call.future = partial(bare.future, metadata=self._metadata)
+            return call
 
         return method
 

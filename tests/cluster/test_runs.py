@@ -1,12 +1,14 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import grpc
 import numpy as np
 import pytest
 from google.protobuf import text_format
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
+from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
+from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 
 import opmesh
 from opmesh import _codec, device, placeholder
@@ -160,19 +162,26 @@ def test_one_unary_call_is_enough_for_another_language(client):
     request.feeds.add(
         name="x:0", tensor={"dtype": "DT_FLOAT", "tensor_shape": {"dim": [{"size": 1}, {"size": 2}]}, "float_val": [4]}
     )
+    token = [("authorization", f"Bearer {client.token}")]
     with grpc.insecure_channel(client.address) as channel:
-        assert _codec.decode(CoordinatorServiceStub(channel).Run(request).tensors[0].tensor).tolist() == [[8, 8]]
+        assert _codec.decode(
+            CoordinatorServiceStub(channel).Run(request, metadata=token).tensors[0].tensor
+        ).tolist() == [[8, 8]]
         with pytest.raises(grpc.RpcError, match="does not know this graph_id"):
-            CoordinatorServiceStub(channel).Run(RunRequest(graph_id="forgotten"))
+            CoordinatorServiceStub(channel).Run(RunRequest(graph_id="forgotten"), metadata=token)
 
 
 def test_every_process_has_health_and_reflection(client):
+    token = [("authorization", f"Bearer {client.token}")]
     for address in (client.address, *(worker.address for worker in client.workers())):
         with grpc.insecure_channel(address) as channel:
             status = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest()).status
             assert status == health_pb2.HealthCheckResponse.SERVING
-            database = ProtoReflectionDescriptorDatabase(channel)
-            assert database.FindFileContainingSymbol(min(s for s in database.get_services() if "opmesh" in s)).service
+            reflect = partial(ServerReflectionStub(channel).ServerReflectionInfo, metadata=token)
+            listed = next(reflect(iter([ServerReflectionRequest(list_services="")]))).list_services_response.service
+            symbol = next(service.name for service in listed if service.name.startswith("opmesh.v1."))
+            described = next(reflect(iter([ServerReflectionRequest(file_containing_symbol=symbol)])))
+            assert described.file_descriptor_response.file_descriptor_proto
 
 
 def test_workers_describe_their_processors(client):

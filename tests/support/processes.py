@@ -38,17 +38,17 @@ def are_idle(pids):
 
 
 class Processes:
-    def __init__(self):
-        self.address, self._started = free_address(), []
+    def __init__(self, **streams):
+        self.address, self._started, self._streams = free_address(), [], streams
 
     def coordinator(self):
         return self._start("coordinator", "--listen", self.address)
 
-    def worker(self, *flags):
-        return self._start("worker", "--coordinator", self.address, *flags)
+    def worker(self, *flags, **options):
+        return self._start("worker", "--coordinator", self.address, *flags, **options)
 
-    def _start(self, *arguments):
-        self._started.append(subprocess.Popen([sys.executable, "-m", "opmesh_server", *arguments]))
+    def _start(self, *arguments, **options):
+        self._started.append(subprocess.Popen([sys.executable, "-m", "opmesh_server", *arguments], **options))
         return self._started[-1]
 
     def __enter__(self):

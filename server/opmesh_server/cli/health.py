@@ -1,7 +1,4 @@
-"""A container's health check: `python -m opmesh_server.cli.health HOST:PORT` succeeds if that server is SERVING.
-
-It runs every few seconds, so it loads only gRPC.
-"""
+"""A container's health check: `python -m opmesh_server.cli.health HOST:PORT` succeeds if that server is SERVING."""
 
 from __future__ import annotations
 
@@ -11,12 +8,14 @@ import grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
+from opmesh._access import Access
+
 _TIMEOUT_SECONDS = 3.0
 
 
 def health_of(address: str) -> str:
     """The server's status, or else the code with which the call failed."""
-    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+    with Access.from_environment().channel(address, (("grpc.enable_http_proxy", 0),)) as channel:
         try:
             response = HealthStub(channel).Check(HealthCheckRequest(), _TIMEOUT_SECONDS)
         except grpc.RpcError as failure:

@@ -6,7 +6,7 @@ import functools
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import grpc
 from grpc import StatusCode
@@ -34,8 +34,12 @@ def _reporting_errors(rpc: grpc.ServicerContext) -> Iterator[None]:
         else:
             _log.exception("a call failed unexpectedly")
             error = Error(StatusCode.INTERNAL, f"opmesh has a fault: {failure!r}", "report it, with the server's log")
-        rpc.set_trailing_metadata(((_wire.ERROR_KEY, _wire.to_detail(error).SerializeToString()),))
-        rpc.abort(error.code, _wire.shortened(str(error)))
+        abort(rpc, error)
+
+
+def abort(rpc: grpc.ServicerContext, error: Error) -> NoReturn:
+    rpc.set_trailing_metadata(((_wire.ERROR_KEY, _wire.to_detail(error).SerializeToString()),))
+    rpc.abort(error.code, _wire.shortened(str(error)))
 
 
 def unary_handler(method: F) -> F:

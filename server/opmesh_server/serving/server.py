@@ -14,8 +14,10 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from opmesh import _wire
+from opmesh._access import TOKEN_VARIABLE, Access
 from opmesh._chunks import chunk_deserializer, chunk_serializer
 from opmesh._errors import Error, invalid
+from opmesh_server.serving.guard import TokenGuard
 from opmesh_server.serving.tuning import tune_process
 
 # Every open stream and session holds a thread. They are started only as needed.
@@ -40,21 +42,26 @@ class Server:
 
     def __init__(self, listen: str, insecure: bool) -> None:
         self.host, port = split_address(listen)
-        if not insecure and not _is_loopback(self.host):
+        access = Access.from_environment()
+        if not (insecure or access.token or _is_loopback(self.host)):
             raise invalid(
                 f"anyone who can reach {listen} could run graphs here and read the workers' data",
-                "listen on 127.0.0.1, or pass --insecure if you trust the network",
+                f"set {TOKEN_VARIABLE}, listen on 127.0.0.1, or pass --insecure if you trust the network",
             )
         self.grpc = grpc.server(
             ThreadPoolExecutor(_MAX_CALLS, "rpc"),
-            interceptors=[_ChunkAware()],
+            interceptors=[TokenGuard(access), _ChunkAware()] if access.token else [_ChunkAware()],
             options=_wire.OPTIONS,
             maximum_concurrent_rpcs=_MAX_CALLS,
         )
         try:
-            self.port = self.grpc.add_insecure_port(f"{self.host}:{port}")
+            if access.uses_tls:
+                self.port = self.grpc.add_secure_port(f"{self.host}:{port}", access.server_credentials())
+            else:
+                self.port = self.grpc.add_insecure_port(f"{self.host}:{port}")
         except RuntimeError:
             cause = f"cannot listen on {listen}: the port is taken, or the host is not this machine"
+            cause += ", or the TLS key does not match its certificate" * access.uses_tls
             raise Error(StatusCode.UNAVAILABLE, cause, "choose another address with --listen") from None
         self._health = health.HealthServicer()
         self._services: Sequence[str] = ()

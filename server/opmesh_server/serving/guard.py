@@ -1,0 +1,33 @@
+"""Refuses calls that lack the token."""
+
+from __future__ import annotations
+
+import hmac
+from collections.abc import Callable
+from typing import Any
+
+import grpc
+from grpc import StatusCode
+from grpc_health.v1 import health
+
+from opmesh._access import TOKEN_VARIABLE, Access
+from opmesh._errors import Error
+from opmesh_server.serving.calls import abort
+
+# Probes cannot send a token, and learn nothing but that the process is up.
+_OPEN_METHOD = f"/{health.SERVICE_NAME}/Check"
+
+
+class TokenGuard(grpc.ServerInterceptor):
+    def __init__(self, access: Access) -> None:
+        ((self._key, expected),) = access.metadata
+        self._expected = expected.encode()
+
+    def intercept_service(self, continuation: Callable[[Any], Any], handler_call_details: Any) -> Any:
+        offered = dict(handler_call_details.invocation_metadata).get(self._key, "")
+        if hmac.compare_digest(offered.encode(), self._expected) or handler_call_details.method == _OPEN_METHOD:
+            return continuation(handler_call_details)
+        cause = "the token is wrong" if offered else "this cluster requires a token"
+        error = Error(StatusCode.UNAUTHENTICATED, cause, f"set {TOKEN_VARIABLE} to the cluster's token")
+        # Declared as streaming whatever the method is, so that no message of the caller's is ever read.
+        return grpc.stream_stream_rpc_method_handler(lambda requests, rpc: abort(rpc, error))

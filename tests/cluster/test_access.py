@@ -1,0 +1,75 @@
+import grpc
+import psutil
+import pytest
+import trustme
+
+import opmesh
+from opmesh._access import Access
+from opmesh.v1.worker_pb2 import ReleaseSessionRequest
+from opmesh.v1.worker_pb2_grpc import WorkerServiceStub
+from opmesh_server.cli.health import health_of
+from tests.support.errors import fails
+from tests.support.processes import Processes, wait_until
+
+
+def test_local_cluster_lets_no_one_else_in(client):
+    with fails("UNAUTHENTICATED", "requires a token"):
+        opmesh.connect(client.address, token="")
+    with fails("UNAUTHENTICATED", "is wrong"):
+        opmesh.connect(client.address, token=client.token[:-1])
+    for worker in client.workers():
+        assert client.token not in " ".join(psutil.Process(worker.pid).cmdline())
+        with grpc.insecure_channel(worker.address) as channel, pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
+            WorkerServiceStub(channel).ReleaseSession(ReleaseSessionRequest())
+
+
+def test_token_and_mutual_tls_on_every_link(tmp_path, monkeypatch):
+    authority = trustme.CA()
+    identity = authority.issue_cert("opmesh")
+    for name, pem in {
+        "CA": authority.cert_pem,
+        "CERT": identity.cert_chain_pems[0],
+        "KEY": identity.private_key_pem,
+    }.items():
+        pem.write_to_path(tmp_path / name)
+        monkeypatch.setenv(f"OPMESH_TLS_{name}", str(tmp_path / name))
+    monkeypatch.setenv("OPMESH_TLS_NAME", "opmesh")
+    monkeypatch.setenv("OPMESH_TLS_MUTUAL", "1")
+    with opmesh.device("/task:1"):
+        crossed = opmesh.constant(1)
+    crossed += 1
+
+    with (tmp_path / "log").open("w") as log, Processes(stderr=log) as processes:
+        monkeypatch.setenv("OPMESH_TOKEN", "another-token")
+        stranger = processes.worker()
+        monkeypatch.setenv("OPMESH_TOKEN", "the-real-token")
+        processes.coordinator(), processes.worker(), processes.worker()
+        with opmesh.connect(processes.address, timeout=60) as client:
+            wait_until(lambda: len(client.workers()) == 2)
+            assert client.run(crossed, strict=True) == 2
+            assert sum(client.iterate(opmesh.Dataset.range(100).filter(lambda x: x < 5))) == 10
+        assert health_of(processes.address) == "SERVING"
+        assert stranger.wait(60) != 0
+
+        monkeypatch.delenv("OPMESH_TLS_MUTUAL")
+        for without in (("CERT", "KEY"), ("CA",)):  # First TLS with no certificate of its own, then no TLS.
+            for name in without:
+                monkeypatch.delenv(f"OPMESH_TLS_{name}")
+            with fails("UNAVAILABLE", "OPMESH_TLS_"):
+                opmesh.connect(processes.address, timeout=0.5)
+    logged = (tmp_path / "log").read_text()
+    assert "the token is wrong" in logged and "-token" not in logged
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "message"),
+    [
+        ("OPMESH_TOKEN", "two\nlines", "printable ASCII"),
+        ("OPMESH_TLS_CA", "missing.pem", "cannot read 'missing.pem'"),
+        ("OPMESH_TLS_CA", __file__, "not a PEM file"),
+    ],
+)
+def test_bad_settings(monkeypatch, variable, value, message):
+    monkeypatch.setenv(variable, value)
+    with fails("INVALID_ARGUMENT", message):
+        Access.from_environment()
