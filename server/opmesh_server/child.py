@@ -12,8 +12,7 @@ import os
 import sys
 import threading
 import time
-from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from opmesh._errors import Error
 
@@ -21,18 +20,25 @@ from opmesh._errors import Error
 def main(role: str, parent: int) -> None:
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     logging.basicConfig(level=logging.ERROR, format=f"opmesh {role}: %(message)s")
+    # Nothing reads standard output after the start, so a user's op that prints would fill the pipe and block.
+    reports = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    sys.stdout = sys.stderr
     try:
-        {"coordinator": _run_coordinator, "worker": _run_worker}[role]()
+        if role == "coordinator":
+            _run_coordinator(reports)
+        else:
+            _run_worker()
     except Error as error:
-        print(json.dumps({"error": [error.code.name, error.cause, error.remedy]}), flush=True)
+        print(json.dumps({"error": [error.code.name, error.cause, error.remedy]}), file=reports, flush=True)
         os._exit(1)
 
 
-def _run_coordinator() -> None:
+def _run_coordinator(reports: TextIO) -> None:
     from opmesh_server.coordinator.process import Coordinator
 
     coordinator = Coordinator(**_settings())
-    print(json.dumps({"address": coordinator.address}), flush=True)
+    print(json.dumps({"address": coordinator.address}), file=reports, flush=True)
     coordinator.serve()
 
 
@@ -41,7 +47,7 @@ def _run_worker() -> None:
     from opmesh_server.worker.process import Worker, WorkerOptions
 
     settings = _settings()
-    settings["data_roots"] = DataRoots(tuple(map(Path, settings["data_roots"])))
+    settings["data_roots"] = DataRoots(tuple(settings["data_roots"]))
     Worker(WorkerOptions(**settings)).serve()
 
 

@@ -103,3 +103,22 @@ def test_help_loads_neither_numpy_nor_grpc():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "Examples" in result.stdout
     assert not {"numpy", "grpc"} & set(result.stderr.split())
+
+
+def test_plan_shows_formats_and_warns_where_they_meet(cli, save):
+    y = opmesh.placeholder(opmesh.float32, [None, 3, 8, 3], name="x")
+    for label in ("NCHW", "NHWC"):
+        y = opmesh.call_op("BiasAdd", [y, [1.0, 2.0, 3.0]], opmesh.float32, {"data_format": label}, label.lower())
+    result = cli("plan", save(Graph(y)))
+    rows = [line.split() for line in result.out.splitlines()]
+    assert ["x:0", "Placeholder", "float32[?,3,8,3]", "NCHW"] in rows
+    assert ["nhwc", "BiasAdd", "float32[?,3,8,3]", "NHWC"] in rows
+    assert (result.status, "'nchw'" in result.err, "'nhwc'" in result.err) == (0, True, True)
+
+
+def test_ops_describes_one_or_suggests_another(cli):
+    described = cli("ops", "ConcatV2", "--json").json
+    assert (described["inputs"], described["attrs"]["N"]) == ({"values": "N * T", "axis": "Tidx"}, "int; no default")
+    assert 'string; default "NHWC"' in cli("ops", "Conv2D").out
+    misspelt = cli("ops", "reducejion")
+    assert (misspelt.status, "try ReduceJoin" in misspelt.err) == (1, True)

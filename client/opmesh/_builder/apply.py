@@ -82,7 +82,7 @@ def require_node_name(name: str) -> None:
 def _tensors(op: Operation, outputs: Sequence[Output]) -> tuple[Tensor, ...]:
     starts: dict[str, int] = {}
     return tuple(
-        Tensor(op, dtype, shape, index, f"{name}:{index - starts.setdefault(name, index)}")
+        Tensor(op, dtype, shape, index, f"{name}:{index - starts.setdefault(name, index)}" if name else str(index))
         for index, (name, dtype, shape) in enumerate(outputs)
     )
 

@@ -29,7 +29,11 @@ class Effect(enum.IntEnum):
 
 
 class Output(NamedTuple):
-    """One result of an op. `name` is the one in the op's definition, by which a function body refers to it."""
+    """One result of an op. `name` is the one in the op's definition, by which a function body refers to it.
+
+    Where that is not known it is empty, and the body gives the result's position, which opmesh reads but TensorFlow
+    does not.
+    """
 
     name: str
     dtype: DType

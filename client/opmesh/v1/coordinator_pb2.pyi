@@ -141,28 +141,32 @@ class PlanRequest(_message.Message):
     def __init__(self, graph: _Optional[bytes] = ..., fetches: _Optional[_Iterable[str]] = ..., targets: _Optional[_Iterable[str]] = ..., feeds: _Optional[_Iterable[str]] = ..., strict: bool = ...) -> None: ...
 
 class PlanResponse(_message.Message):
-    __slots__ = ("nodes", "warnings")
+    __slots__ = ("nodes", "warnings", "feeds")
     NODES_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    FEEDS_FIELD_NUMBER: _ClassVar[int]
     nodes: _containers.RepeatedCompositeFieldContainer[NodePlan]
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, nodes: _Optional[_Iterable[_Union[NodePlan, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+    feeds: _containers.RepeatedCompositeFieldContainer[NodePlan]
+    def __init__(self, nodes: _Optional[_Iterable[_Union[NodePlan, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., feeds: _Optional[_Iterable[_Union[NodePlan, _Mapping]]] = ...) -> None: ...
 
 class NodePlan(_message.Message):
-    __slots__ = ("name", "op", "requested", "device", "outputs", "execution")
+    __slots__ = ("name", "op", "requested", "device", "outputs", "execution", "formats")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OP_FIELD_NUMBER: _ClassVar[int]
     REQUESTED_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     EXECUTION_FIELD_NUMBER: _ClassVar[int]
+    FORMATS_FIELD_NUMBER: _ClassVar[int]
     name: str
     op: str
     requested: str
     device: str
     outputs: _containers.RepeatedScalarFieldContainer[str]
     execution: str
-    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., requested: _Optional[str] = ..., device: _Optional[str] = ..., outputs: _Optional[_Iterable[str]] = ..., execution: _Optional[str] = ...) -> None: ...
+    formats: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., requested: _Optional[str] = ..., device: _Optional[str] = ..., outputs: _Optional[_Iterable[str]] = ..., execution: _Optional[str] = ..., formats: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ImportModelRequest(_message.Message):
     __slots__ = ("tensors", "more", "chunk")

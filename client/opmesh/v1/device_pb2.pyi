@@ -1,7 +1,8 @@
+from opmesh.v1 import graph_pb2 as _graph_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Optional, Union as _Union
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -43,7 +44,7 @@ class DeviceProperties(_message.Message):
     def __init__(self, type: _Optional[str] = ..., vendor: _Optional[str] = ..., model: _Optional[str] = ..., frequency: _Optional[int] = ..., num_cores: _Optional[int] = ..., environment: _Optional[_Mapping[str, str]] = ..., num_registers: _Optional[int] = ..., l1_cache_size: _Optional[int] = ..., l2_cache_size: _Optional[int] = ..., l3_cache_size: _Optional[int] = ..., shared_memory_size_per_multiprocessor: _Optional[int] = ..., memory_size: _Optional[int] = ..., bandwidth: _Optional[int] = ...) -> None: ...
 
 class WorkerInfo(_message.Message):
-    __slots__ = ("name", "address", "devices", "pid")
+    __slots__ = ("name", "address", "devices", "pid", "ops")
     class DevicesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -55,8 +56,39 @@ class WorkerInfo(_message.Message):
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     DEVICES_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
+    OPS_FIELD_NUMBER: _ClassVar[int]
     name: str
     address: str
     devices: _containers.MessageMap[str, DeviceProperties]
     pid: int
-    def __init__(self, name: _Optional[str] = ..., address: _Optional[str] = ..., devices: _Optional[_Mapping[str, DeviceProperties]] = ..., pid: _Optional[int] = ...) -> None: ...
+    ops: _containers.RepeatedCompositeFieldContainer[OpDeclaration]
+    def __init__(self, name: _Optional[str] = ..., address: _Optional[str] = ..., devices: _Optional[_Mapping[str, DeviceProperties]] = ..., pid: _Optional[int] = ..., ops: _Optional[_Iterable[_Union[OpDeclaration, _Mapping]]] = ...) -> None: ...
+
+class OpDeclaration(_message.Message):
+    __slots__ = ("type", "summary", "inputs", "outputs", "attrs", "blocks", "has_shape_rule", "has_verify_rule")
+    class Attr(_message.Message):
+        __slots__ = ("name", "value", "required")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        REQUIRED_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        value: _graph_pb2.AttrValue
+        required: bool
+        def __init__(self, name: _Optional[str] = ..., value: _Optional[_Union[_graph_pb2.AttrValue, _Mapping]] = ..., required: bool = ...) -> None: ...
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    ATTRS_FIELD_NUMBER: _ClassVar[int]
+    BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    HAS_SHAPE_RULE_FIELD_NUMBER: _ClassVar[int]
+    HAS_VERIFY_RULE_FIELD_NUMBER: _ClassVar[int]
+    type: str
+    summary: str
+    inputs: _containers.RepeatedCompositeFieldContainer[_graph_pb2.OpDef.ArgDef]
+    outputs: _containers.RepeatedCompositeFieldContainer[_graph_pb2.OpDef.ArgDef]
+    attrs: _containers.RepeatedCompositeFieldContainer[OpDeclaration.Attr]
+    blocks: bool
+    has_shape_rule: bool
+    has_verify_rule: bool
+    def __init__(self, type: _Optional[str] = ..., summary: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_graph_pb2.OpDef.ArgDef, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[_graph_pb2.OpDef.ArgDef, _Mapping]]] = ..., attrs: _Optional[_Iterable[_Union[OpDeclaration.Attr, _Mapping]]] = ..., blocks: bool = ..., has_shape_rule: bool = ..., has_verify_rule: bool = ...) -> None: ...

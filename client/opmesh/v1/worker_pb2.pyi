@@ -10,7 +10,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JoinRequest(_message.Message):
-    __slots__ = ("job", "replica", "task", "previous_task", "host", "port", "devices", "pid")
+    __slots__ = ("job", "replica", "task", "previous_task", "host", "port", "devices", "pid", "ops")
     class DevicesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -26,6 +26,7 @@ class JoinRequest(_message.Message):
     PORT_FIELD_NUMBER: _ClassVar[int]
     DEVICES_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
+    OPS_FIELD_NUMBER: _ClassVar[int]
     job: str
     replica: int
     task: int
@@ -34,7 +35,8 @@ class JoinRequest(_message.Message):
     port: int
     devices: _containers.MessageMap[str, _device_pb2.DeviceProperties]
     pid: int
-    def __init__(self, job: _Optional[str] = ..., replica: _Optional[int] = ..., task: _Optional[int] = ..., previous_task: _Optional[int] = ..., host: _Optional[str] = ..., port: _Optional[int] = ..., devices: _Optional[_Mapping[str, _device_pb2.DeviceProperties]] = ..., pid: _Optional[int] = ...) -> None: ...
+    ops: _containers.RepeatedCompositeFieldContainer[_device_pb2.OpDeclaration]
+    def __init__(self, job: _Optional[str] = ..., replica: _Optional[int] = ..., task: _Optional[int] = ..., previous_task: _Optional[int] = ..., host: _Optional[str] = ..., port: _Optional[int] = ..., devices: _Optional[_Mapping[str, _device_pb2.DeviceProperties]] = ..., pid: _Optional[int] = ..., ops: _Optional[_Iterable[_Union[_device_pb2.OpDeclaration, _Mapping]]] = ...) -> None: ...
 
 class JoinResponse(_message.Message):
     __slots__ = ("name", "task")

@@ -181,12 +181,22 @@ def status(
     show_status(address, as_json)
 
 
-@app.command(rich_help_panel=_WORK, epilog=_examples("ops | grep Dataset"))
-def ops(as_json: AsJson = False) -> None:
-    """List the ops that graphs can use."""
+@app.command(
+    rich_help_panel=_WORK, epilog=_examples("ops | grep Dataset", "ops Conv2D", f"ops --address {DEFAULT_ADDRESS}")
+)
+def ops(
+    name: Annotated[
+        str | None, Argument(metavar="[NAME]", help="An op to describe. By default, all are listed.")
+    ] = None,
+    address: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Use the packages of this cluster's workers, not this machine's.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the ops that graphs can use, or show one's inputs, outputs, attributes and rules."""
     from opmesh_server.cli.ops import show_ops
 
-    show_ops(as_json)
+    show_ops(name, address, as_json)
 
 
 @app.command(rich_help_panel=_CLUSTER, epilog=_examples("up", "up --workers 8 --data-root /srv/logs"))

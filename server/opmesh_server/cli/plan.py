@@ -11,11 +11,12 @@ from google.protobuf.json_format import MessageToDict
 import opmesh
 from opmesh._client import plan_request
 from opmesh.v1.coordinator_pb2 import NodePlan, PlanRequest, PlanResponse
-from opmesh_server.catalog import FACTORY
+from opmesh_server.catalog import FACTORY, load_packages
 from opmesh_server.cli import description
 from opmesh_server.cli.terminal import console, print_json, print_warning, printable, table
 from opmesh_server.graph.graphdef import parse_graph
 from opmesh_server.ops.core.checker import Checker
+from opmesh_server.ops.core.definition import NO_FORMAT
 from opmesh_server.placement.devices import Devices
 from opmesh_server.placement.explain import explain
 from opmesh_server.runtime.engine import Compiled
@@ -39,6 +40,7 @@ def on_running_cluster(request: PlanRequest, address: str) -> PlanResponse:
 
 def on_described_cluster(request: PlanRequest, file: Path | None, device_names: Sequence[str]) -> PlanResponse:
     devices = description.from_file(file) if file else description.from_names(device_names or _DEFAULT_DEVICES)
+    load_packages()  # The workers of an imagined cluster are taken to have this machine's.
     return explain(Checker(parse_graph(request.graph), FACTORY, Compiled), request, Devices(devices))
 
 
@@ -46,20 +48,25 @@ def show(plan: PlanResponse, as_json: bool) -> None:
     if as_json:
         print_json(MessageToDict(plan, always_print_fields_with_no_presence=True, preserving_proto_field_name=True))
     else:
-        _print_tables(plan.nodes)
+        _print_tables(plan)
     for warning in plan.warnings:
         print_warning(warning)
 
 
-def _print_tables(nodes: Sequence[NodePlan]) -> None:
-    by_device = defaultdict[str, list[NodePlan]](list)
-    for node in nodes:
-        by_device[node.device].append(node)
+def _outputs(node: NodePlan) -> str:
+    labelled = zip(node.outputs, node.formats, strict=True)
+    return ", ".join(spec if label == NO_FORMAT else f"{spec} {label}" for spec, label in labelled)
+
+
+def _print_tables(plan: PlanResponse) -> None:
+    places = defaultdict[str, list[NodePlan]](list, {"Fed": [*plan.feeds]} if plan.feeds else {})
+    for node in plan.nodes:
+        places[f"On {node.device}"].append(node)
     sections = {
-        f"On {device}": table(["Node", "Op", "Outputs"], [(n.name, n.op, ", ".join(n.outputs)) for n in placed])
-        for device, placed in by_device.items()
+        place: table(["Node", "Op", "Outputs"], [(n.name, n.op, _outputs(n)) for n in placed])
+        for place, placed in places.items()
     }
-    if ways := [(node.name, node.execution) for node in nodes if node.execution]:
+    if ways := [(node.name, node.execution) for node in plan.nodes if node.execution]:
         sections["Functions"] = table(["Node", "Runs as"], ways)
     out = console()
     for index, (heading, section) in enumerate(sections.items()):

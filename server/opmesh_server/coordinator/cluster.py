@@ -5,9 +5,9 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from urllib.parse import unquote
 
 import grpc
@@ -15,11 +15,13 @@ from grpc import StatusCode
 
 from opmesh import _wire
 from opmesh._errors import Error
-from opmesh.v1.device_pb2 import WorkerInfo
+from opmesh.v1.device_pb2 import OpDeclaration, WorkerInfo
 from opmesh.v1.worker_pb2 import JoinRequest, JoinResponse
 from opmesh.v1.worker_pb2_grpc import MembershipServiceServicer, WorkerServiceStub
+from opmesh_server.catalog import factory_with
 from opmesh_server.coordinator import roster
 from opmesh_server.ops.core.context import Cancellation
+from opmesh_server.ops.core.factory import OperatorFactory
 from opmesh_server.placement.devices import Devices
 from opmesh_server.placement.names import worker_name
 from opmesh_server.serving.calls import first_message, streaming_handler, when_ended
@@ -53,8 +55,28 @@ class Snapshot:
     members: Mapping[str, Member]
 
     @cached_property
+    def ops(self) -> Mapping[str, OpDeclaration]:
+        """The ops from packages. Where workers declare one differently, that of the longest-standing counts."""
+        return {op.type: op for member in reversed([*self.members.values()]) for op in member.info.ops}
+
+    @cached_property
+    def factory(self) -> OperatorFactory:
+        return _factory_for(frozenset(op.SerializeToString(deterministic=True) for op in self.ops.values()))
+
+    @cached_property
     def devices(self) -> Devices:
-        return Devices({name: device for m in self.members.values() for name, device in m.info.devices.items()})
+        workers = [member.info for member in self.members.values()]
+        holders = {
+            op_type: {name for worker in workers if op in worker.ops for name in worker.devices}
+            for op_type, op in self.ops.items()
+        }
+        return Devices({name: device for worker in workers for name, device in worker.devices.items()}, holders)
+
+
+@lru_cache(maxsize=8)
+def _factory_for(declarations: frozenset[bytes]) -> OperatorFactory:
+    """Checked graphs are cached by factory, so they outlive any change of members that leaves the same ops."""
+    return factory_with(map(OpDeclaration.FromString, declarations))
 
 
 class Cluster(MembershipServiceServicer):
@@ -68,6 +90,17 @@ class Cluster(MembershipServiceServicer):
             if not self._changed.wait_for(lambda: self.snapshot.members, _GRACE_SECONDS):
                 remedy = "start one with `opmesh worker --coordinator ADDRESS`"
                 raise Error(StatusCode.UNAVAILABLE, "the cluster has no workers", remedy)
+            return self.snapshot
+
+    def await_ops(self, op_types: Collection[str]) -> None:
+        """Give the workers that have these ops a moment to come back."""
+        with self._changed:
+            self._changed.wait_for(lambda: all(map(self.snapshot.factory.exists, op_types)), _GRACE_SECONDS)
+
+    def after_loss(self, before: Snapshot) -> Snapshot:
+        """A call to a dead worker can fail a moment before the worker is dropped."""
+        with self._changed:
+            self._changed.wait_for(lambda: self.snapshot is not before, HEARTBEAT_SECONDS)
             return self.snapshot
 
     def watch(self) -> None:
@@ -100,12 +133,15 @@ class Cluster(MembershipServiceServicer):
             if name in self.snapshot.members:
                 self._drop(self.snapshot.members[name], "it fell silent, and another worker took its name")
             devices = {f"{name}/device:{local}": device for local, device in request.devices.items()}
-            info = WorkerInfo(name=name, address=address, devices=devices, pid=request.pid)
+            info = WorkerInfo(name=name, address=address, devices=devices, pid=request.pid, ops=request.ops)
             member = Member(info, WorkerServiceStub(_wire.open_channel(address)), rpc.cancel)
             self.snapshot = Snapshot({**self.snapshot.members, name: member})
             self._last_heard[name] = time.monotonic()
             self._changed.notify_all()
+            differing = [op.type for op in info.ops if op != self.snapshot.ops[op.type]]
         _log.info("worker %s joined from %s", name, address)
+        for op_type in differing:
+            _log.warning("worker %s will not run %s while an earlier worker declares it differently", name, op_type)
         return member, task
 
     def _drop(self, member: Member, why: str) -> None:
@@ -114,7 +150,8 @@ class Cluster(MembershipServiceServicer):
                 return
             self.snapshot = Snapshot({name: m for name, m in self.snapshot.members.items() if m is not member})
             del self._last_heard[member.name]
+            member.why_lost = why
+            member.lost.cancel()
+            self._changed.notify_all()
         _log.warning("worker %s was lost: %s", member.name, why)
-        member.why_lost = why
-        member.lost.cancel()
         member.hang_up()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 from grpc import StatusCode
@@ -13,13 +12,13 @@ from opmesh._codec import Packed
 from opmesh._dtypes import DType, format_shape, shapes_compatible
 from opmesh._errors import Error, invalid
 from opmesh.v1.worker_pb2 import Partition
-from opmesh_server.catalog import FACTORY
 from opmesh_server.coordinator.cluster import Member, Snapshot
 from opmesh_server.data.stream import require_pipeline
 from opmesh_server.graph.graphdef import export_graph, parse_graph
 from opmesh_server.graph.model import Edge, Graph
 from opmesh_server.graph.passes import sinks
 from opmesh_server.ops.core.checker import Checker
+from opmesh_server.ops.core.factory import OperatorFactory
 from opmesh_server.ops.core.program import Program
 from opmesh_server.ops.core.spec import Spec
 from opmesh_server.placement.assignment import Assignment, assign
@@ -59,15 +58,20 @@ class Plan:
 class PreparedGraph:
     def __init__(self, serialized: bytes, graph_id: str) -> None:
         self.id = graph_id
-        self.checker = Checker(parse_graph(serialized), FACTORY, Compiled)
+        self.graph = parse_graph(serialized)
+        self._checkers = Cache[Checker](4)
         self._programs, self._plans = Cache[Program](64), Cache[Plan](64)
 
-    @cached_property
-    def pipeline(self) -> Program:
-        return self.checker.check({}, [require_pipeline(self.checker.graph)])
+    def checker(self, factory: OperatorFactory) -> Checker:
+        return self._checkers.get_or_make(factory, lambda: Checker(self.graph, factory, Compiled))
 
-    def program(self, key: RunKey, feeds: Sequence[Packed]) -> Program:
-        program = self._programs.get_or_make(key, lambda: self._check(key))
+    def pipeline(self, factory: OperatorFactory) -> Program:
+        return self._programs.get_or_make(
+            factory, lambda: self.checker(factory).check({}, [require_pipeline(self.graph)])
+        )
+
+    def program(self, key: RunKey, feeds: Sequence[Packed], factory: OperatorFactory) -> Program:
+        program = self._programs.get_or_make((key, factory), lambda: self._check(key, self.checker(factory)))
         for feed, spec in zip(feeds, program.parameter_specs, strict=True):
             if not shapes_compatible(feed.shape, spec.shape):
                 cause = f"it takes the shape {format_shape(spec.shape)}, but was fed {format_shape(feed.shape)}"
@@ -77,11 +81,11 @@ class PreparedGraph:
     def plan(self, program: Program, cluster: Snapshot, pins: frozenset[tuple[str, str]]) -> Plan:
         return self._plans.get_or_make((program, cluster, pins), lambda: self._plan(program, cluster, dict(pins)))
 
-    def _check(self, key: RunKey) -> Program:
+    def _check(self, key: RunKey, checker: Checker) -> Program:
         feeds: dict[Edge, Spec] = {}
         for name, dtype in key.feeds:
             edge = Edge.parse(name)
-            spec = self.checker.declared_spec(edge) or Spec(dtype)
+            spec = checker.declared_spec(edge) or Spec(dtype)
             if edge in feeds:
                 raise self._bad_feed(name, "it is fed twice", "feed it once")
             if spec.dtype in _OPAQUE:
@@ -92,7 +96,7 @@ class PreparedGraph:
                 )
             feeds[edge] = spec
         targets = [Edge.parse(target).node for target in key.targets]
-        program = self.checker.check(feeds, [*map(Edge.parse, key.fetches)], targets)
+        program = checker.check(feeds, [*map(Edge.parse, key.fetches)], targets)
         for name, spec in zip(key.fetches, program.result_specs, strict=True):
             if spec.dtype in _OPAQUE:
                 raise invalid(
@@ -101,17 +105,17 @@ class PreparedGraph:
         return program
 
     def _bad_feed(self, name: str, cause: str, remedy: str) -> Error:
-        node = self.checker.graph[Edge.parse(name).node]
+        node = self.graph[Edge.parse(name).node]
         return Error(StatusCode.INVALID_ARGUMENT, cause, remedy, node=node.name, op=node.op)
 
     def _plan(self, program: Program, cluster: Snapshot, pins: Mapping[str, str]) -> Plan:
-        assignment = assign(self.checker.graph, program, cluster.devices, pins)
+        assignment = assign(self.graph, program, cluster.devices, pins)
         parts = partition(program, {node: worker_of(device) for node, device in assignment.devices.items()})
         holders = {name: assignment.devices[name] for name in state_holders(program)}
         return Plan(program, assignment, [self._encode(cluster.members[w], part) for w, part in parts.items()], holders)
 
     def _encode(self, member: Member, part: Part) -> PlannedPart:
-        graph = Graph(part.nodes.values(), self.checker.graph.library)
+        graph = Graph(part.nodes.values(), self.graph.library)
         encoded = Partition(
             graph=export_graph(graph),
             feeds=map(str, part.feeds.values()),

@@ -33,7 +33,6 @@ def run(
     while True:
         workers, stop = cluster.require_workers(), Cancellation()
         program = session.graph.program(key, feeds, workers.factory)
-        program = session.graph.program(key, feeds, workers.factory)
         plan, warnings = session.plan(program, workers, request.strict)
         stop.follow(ended)
         stop.follow(session.closed)
@@ -53,7 +52,7 @@ def run(
             remaining, attempts = cluster.after_loss(workers), attempts + 1
             if program.effect is Effect.WRITES:
                 raise _not_repeated(loss, plan) from None
-            lost_ops = op_types(program.graph) & workers.ops.keys() - remaining.ops.keys()
+            lost_ops = op_types(program.graph) & (workers.ops.keys() - remaining.ops.keys())
             if attempts == _MAX_ATTEMPTS or not remaining.members or lost_ops:
                 raise
 

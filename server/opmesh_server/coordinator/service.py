@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import grpc
 from grpc import StatusCode
@@ -15,10 +14,12 @@ from opmesh._errors import Error, invalid
 from opmesh.v1 import coordinator_pb2 as messages
 from opmesh.v1.coordinator_pb2_grpc import CoordinatorServiceServicer
 from opmesh_server.compat.models import import_model
-from opmesh_server.coordinator import dispatch
+from opmesh_server.coordinator import runs
 from opmesh_server.coordinator.cluster import Cluster
-from opmesh_server.coordinator.plans import PreparedGraph, RunKey
+from opmesh_server.coordinator.dispatch import Dispatch
+from opmesh_server.coordinator.plans import PreparedGraph
 from opmesh_server.coordinator.sessions import Session
+from opmesh_server.graph.passes import op_types
 from opmesh_server.ops.core.context import Cancellation
 from opmesh_server.placement.explain import explain
 from opmesh_server.placement.names import worker_of
@@ -62,11 +63,14 @@ class CoordinatorService(CoordinatorServiceServicer):
 
     @streaming_handler
     def Read(self, request: messages.ReadRequest, rpc: grpc.ServicerContext) -> Iterator[messages.ReadResponse]:
-        program, cluster = self._graph(request.graph).pipeline, self._cluster.require_workers()
-        placement = place_pipeline(program, cluster.devices)
+        prepared = self._graph(request.graph)
+        if request.position:  # After a restart, the workers that have its ops may not be the first to join.
+            self._cluster.await_ops(op_types(prepared.graph))
+        cluster = self._cluster.require_workers()
+        placement = place_pipeline(prepared.pipeline(cluster.factory), cluster.devices)
         warnings = placement.assignment.warnings(request.strict)
         members = [cluster.members[name] for name in dict.fromkeys(map(worker_of, placement.devices))]
-        responses = dispatch.read(request, members, _cancelled_with(rpc))
+        responses = Dispatch(members, _cancelled_with(rpc)).read(request)
         first = first_message(responses)
         first.warnings.extend(warnings)
         yield first
@@ -74,7 +78,8 @@ class CoordinatorService(CoordinatorServiceServicer):
 
     @unary_handler
     def Plan(self, request: messages.PlanRequest, rpc: grpc.ServicerContext) -> messages.PlanResponse:
-        return explain(self._graph(request.graph).checker, request, self._cluster.require_workers().devices)
+        prepared, cluster = self._graph(request.graph), self._cluster.require_workers()
+        return explain(prepared.checker(cluster.factory), request, cluster.devices)
 
     @streaming_handler
     def ImportModel(
@@ -92,26 +97,8 @@ class CoordinatorService(CoordinatorServiceServicer):
 
     def _run(
         self, request: messages.RunRequest, feeds: Sequence[Packed], rpc: grpc.ServicerContext
-    ) -> tuple[messages.RunResponse, list[Packed]]:
-        session, stop = self._session(request), _cancelled_with(rpc)
-        key = RunKey(tuple((feed.name, feed.dtype) for feed in feeds), tuple(request.fetches), tuple(request.targets))
-        program = session.graph.program(key, feeds)
-        plan, warnings = session.plan(program, self._cluster.require_workers(), request.strict)
-        # The resources of a lone part that is outside any session go when its call does.
-        keeps_resources = bool(request.session) or (len(plan.parts) > 1 and bool(plan.state_holders))
-        session.closed.on_cancel(stop.cancel)
-        try:
-            fetched = dispatch.run(plan, feeds, session.id if keeps_resources else "", stop)
-        except _wire.WorkerLost:
-            if session.closed.cancelled:
-                raise Error(StatusCode.CANCELLED, "the session was closed during the run") from None
-            raise
-        finally:
-            session.closed.forget(stop.cancel)
-            if keeps_resources and not request.session:
-                session.close()
-        named = [replace(packed, name=name) for packed, name in zip(fetched, request.fetches, strict=True)]
-        return messages.RunResponse(warnings=warnings, graph_id=session.graph.id), named
+    ) -> tuple[messages.RunResponse, Iterator[Packed]]:
+        return runs.run(request, feeds, self._session(request), self._cluster, _cancelled_with(rpc))
 
     def _session(self, request: messages.RunRequest) -> Session:
         match request.WhichOneof("source"):

@@ -63,6 +63,11 @@ def reachable_functions(graph: Graph) -> list[Function]:
     return list(found.values())
 
 
+def op_types(graph: Graph) -> set[str]:
+    """Those of the graph's nodes, and of the functions that they may call."""
+    return {node.op for part in (graph, *(function.body for function in reachable_functions(graph))) for node in part}
+
+
 def sinks(graph: Graph) -> list[str]:
     """The nodes that nothing depends on."""
     used = {name for node in graph for name in (*(edge.node for edge in node.inputs), *node.control_inputs)}

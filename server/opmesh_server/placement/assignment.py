@@ -62,21 +62,24 @@ def assign(graph: Graph, program: Program, devices: Devices, pins: Mapping[str, 
     """
     groups = _colocation_groups(graph, [*_declared_ties(graph), *_unportable_edges(program)])
     producers = {slot: step.op.name for step in program.steps for slot in step.outputs}
-    choose = cache(devices.choose)
+    choose = cache(Devices.choose)
     assignment, chosen = Assignment(), dict[str, str]()
     for step in program.steps:
         node, group = step.op.node, groups[step.op.name]
         leader = group[0].name
         if leader not in chosen:
-            request = group_request(group, devices)
+            able = devices.able_to_run(Graph(group, graph.library))
+            request = group_request(group, able)
             resources = (slot for slot in step.inputs if program.specs[slot].dtype is DType.resource)
             followed = next((assignment.devices[producers[slot]] for slot in resources if slot in producers), None)
-            if followed and request is not _ANYWHERE and followed not in devices.matching(request):
+            if followed and not (followed in able if request is _ANYWHERE else followed in able.matching(request)):
                 followed = None
             pinned = next((pins[member.name] for member in group if member.name in pins), None)
-            chosen[leader] = pinned or followed or choose(request)
+            if pinned and pinned not in able:
+                raise step.op.blame(_pinned_without_op(pinned))
+            chosen[leader] = pinned or followed or choose(able, request)
         assignment.devices[node.name] = chosen[leader]
-        if refusal := check_request(node, chosen[leader], devices, f"it must stay with node '{leader}'"):
+        if refusal := check_request(node, chosen[leader], devices, graph, f"it must stay with node '{leader}'"):
             assignment.refusals.append(refusal)
     return assignment
 
@@ -92,7 +95,7 @@ def group_request(nodes: Iterable[Node], devices: Devices) -> DeviceName:
     return request
 
 
-def check_request(node: Node, device: str, devices: Devices, if_overruled: str) -> Refusal | None:
+def check_request(node: Node, device: str, devices: Devices, graph: Graph, if_overruled: str) -> Refusal | None:
     if not node.device:
         return None
     request = parse_name(node.device, local_job=None)
@@ -100,7 +103,17 @@ def check_request(node: Node, device: str, devices: Devices, if_overruled: str) 
         return Refusal(node, device, "that is not a device name, such as '/job:worker/task:1'")
     if not devices.matching(request):
         return Refusal(node, device, "the cluster has no such device")
-    return None if device in devices.matching(request) else Refusal(node, device, if_overruled)
+    if device in devices.matching(request):
+        return None
+    alone = Graph([node], graph.library)
+    if not devices.able_to_run(alone).matching(request):
+        return Refusal(node, device, f"no such device has the op {' and '.join(devices.packaged_ops(alone))}")
+    return Refusal(node, device, if_overruled)
+
+
+def _pinned_without_op(device: str) -> Error:
+    cause = f"it must stay with state that is on {device}, which lacks an op that they need"
+    return Error(StatusCode.FAILED_PRECONDITION, cause, "open a new session, now that a worker has the op")
 
 
 def _declared_ties(graph: Graph) -> Iterator[tuple[str, str]]:

@@ -2,19 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
+from grpc import StatusCode
+
+from opmesh._errors import Error
 from opmesh.proto import DeviceProperties, NodeDef
+from opmesh_server.graph.model import Graph
+from opmesh_server.graph.passes import op_types
 from opmesh_server.placement.names import LOCAL_JOB, DeviceName, parse_name
 from opmesh_server.placement.virtual_placer import VirtualPlacer, preference
 
 
 class Devices:
-    def __init__(self, properties: Mapping[str, DeviceProperties]) -> None:
+    def __init__(
+        self, properties: Mapping[str, DeviceProperties], holders: Mapping[str, Collection[str]] | None = None
+    ) -> None:
+        """`holders` gives, for each op that comes from a package, the devices that have it."""
+        self._properties, self._holders = properties, holders or {}
+        self._subsets: dict[frozenset[str], Devices] = {}
         self._placer = VirtualPlacer(properties)
         keys = [(name, parts.key(LOCAL_JOB)) for name in properties if (parts := parse_name(name))]
         self._by_preference = sorted(keys, key=lambda item: (preference(item[1]), item[0]))
         self._matches: dict[DeviceName, list[str]] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._properties
+
+    def packaged_ops(self, nodes: Graph) -> list[str]:
+        """The ops that these nodes need and that a device may lack."""
+        return sorted(op_types(nodes) & self._holders.keys()) if self._holders else []
+
+    def able_to_run(self, nodes: Graph) -> Devices:
+        """Those that have all the ops of these nodes, which must run together."""
+        needed = self.packaged_ops(nodes)
+        if not needed:
+            return self
+        names = frozenset(self._properties).intersection(*(self._holders[op_type] for op_type in needed))
+        if not names:
+            node = next(iter(nodes))
+            cause = f"it and what must run with it need the ops {', '.join(needed)}, and no one worker has them all"
+            remedy = "install their packages on the same worker"
+            raise Error(StatusCode.UNIMPLEMENTED, cause, remedy, node=node.name, op=node.op)
+        if names not in self._subsets:
+            self._subsets[names] = Devices({name: self._properties[name] for name in names})
+        return self._subsets[names]
 
     def matching(self, request: DeviceName) -> list[str]:
         """The devices that fit the request, best first."""

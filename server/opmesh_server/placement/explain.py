@@ -16,6 +16,7 @@ from opmesh_server.ops.core.program import Program
 from opmesh_server.ops.core.spec import Spec
 from opmesh_server.placement.assignment import assign
 from opmesh_server.placement.devices import Devices
+from opmesh_server.placement.formats import spread_formats
 from opmesh_server.placement.pipelines import place_pipeline
 from opmesh_server.runtime.engine import specialize_loop
 from opmesh_server.runtime.loops import why_not_native
@@ -37,6 +38,11 @@ def explain(checker: Checker, request: PlanRequest, devices: Devices) -> PlanRes
         )
         assignment = assign(graph, program, devices, pins={})
         shown = assignment.devices
+    layout = spread_formats(program, checker.factory)
+    fed_tensors = [
+        NodePlan(name=str(edge), op=graph[edge.node].op, outputs=[str(spec)], formats=[layout.formats[slot]])
+        for (edge, spec), slot in zip(feeds.items(), program.parameters, strict=True)
+    ]
     nodes = [
         NodePlan(
             name=op.name,
@@ -44,11 +50,14 @@ def explain(checker: Checker, request: PlanRequest, devices: Devices) -> PlanRes
             requested=op.node.device,
             device=shown[op.name],
             outputs=map(str, op.outputs),
+            formats=[layout.formats[slot] for slot in slots],
             execution="; ".join(dict.fromkeys(_ways(op, program))),
         )
-        for op in (step.op for step in program.steps)
+        for op, slots in ((step.op, step.outputs) for step in program.steps)
     ]
-    return PlanResponse(nodes=nodes, warnings=assignment.warnings(request.strict))
+    return PlanResponse(
+        nodes=nodes, feeds=fed_tensors, warnings=[*assignment.warnings(request.strict), *layout.warnings]
+    )
 
 
 def _ways(op: Operator, whole: Program) -> Iterator[str]:
@@ -65,15 +74,17 @@ def _ways(op: Operator, whole: Program) -> Iterator[str]:
 
 def _ways_of_stage(op: Operator, whole: Program) -> Iterator[str]:
     stages: Sequence[Operator] = [step.op for step in whole.steps if not step.op.definition.is_portable]
-    (callee,) = op.callees.values()
+    callee = next(iter(op.callees.values()))  # Where there are several, this is the one that sees each element.
     if writer := next((stage for stage in stages if stage.effect is Effect.WRITES), None):
         yield f"one element at a time, on one worker, because '{writer.name}' changes state"
     elif op.node.op == "FilterDataset" and returned_argument(callee.program) is not None:
         yield "blocks, without calling the predicate"
-    elif op.node.op == "FlatMapDataset":
+    elif op.node.op == "ScanDataset":
+        yield "generated Python, once for each element, as each needs the state that the last one left"
+    elif op.node.op == "FlatMapDataset" or "Interleave" in op.node.op:
         yield "generated Python, once for each element, as each gives a dataset"
     else:
-        yield "blocks"
+        yield "blocks, on one worker, because it draws random numbers" if op.is_random else "blocks"
         captured = len(op.input_positions("other_arguments"))
         varying = [True] * (len(callee.program.parameters) - captured) + [False] * captured
         for slow, because in per_element_steps(callee.program, varying):

@@ -15,6 +15,7 @@ from grpc import StatusCode
 from opmesh import _wire
 from opmesh.v1 import worker_pb2, worker_pb2_grpc
 from opmesh.v1.worker_pb2 import JoinRequest
+from opmesh_server.catalog import load_packages
 from opmesh_server.ops.core.data_roots import DataRoots
 from opmesh_server.serving.server import HEARTBEAT_SECONDS, SILENCE_SECONDS, Server, split_address
 from opmesh_server.worker.hardware import cpu_properties
@@ -52,6 +53,7 @@ class Worker:
             port=self._server.port,
             devices={"CPU:0": cpu_properties()},
             pid=os.getpid(),
+            ops=load_packages(),
         )
         self._last_heard = 0.0
 

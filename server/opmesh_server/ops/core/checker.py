@@ -30,7 +30,7 @@ class Checker:
     """Checks the runs of one graph. Each function is checked once for each set of argument specs."""
 
     def __init__(self, graph: Graph, factory: OperatorFactory, engine: Engine) -> None:
-        self.graph, self._factory, self._engine = graph, factory, engine
+        self.graph, self.factory, self._engine = graph, factory, engine
         self._callees: dict[tuple[str, tuple[Spec, ...]], Callee] = {}
         self._being_checked: list[str] = []
         self._lock = threading.RLock()
@@ -44,7 +44,7 @@ class Checker:
     def declared_spec(self, edge: Edge) -> Spec | None:
         """What a feed for this tensor must be. None if its op is unknown, which does not stop it being fed."""
         node = require_node(self.graph, edge.node)
-        op = self._factory.create(node) if self._factory.exists(node.op) else None
+        op = self.factory.create(node) if self.factory.exists(node.op) else None
         if op is None:
             return None
         try:
@@ -87,13 +87,14 @@ class Checker:
         users: dict[str, list[str]] = defaultdict(list)
         for nodes in (graph, *map(prune_function, reachable_functions(graph))):
             for node in nodes:
-                if not self._factory.exists(node.op):
+                if not self.factory.exists(node.op):
                     users[node.op].append(node.name)
         if users:
             listed = ", ".join(f"{op} (node '{names[0]}')" for op, names in sorted(users.items()))
             raise unimplemented(
                 f"this run needs ops that opmesh does not have: {listed}",
-                "feed those nodes' outputs, or build the graph from the ops that `opmesh ops` lists",
+                "feed those nodes' outputs, build the graph from the ops that `opmesh ops` lists, "
+                "or start a worker with a package that adds them",
             )
 
     def _assemble(self, graph: Graph, fed: Mapping[Edge, Spec], results: Sequence[Edge], is_certain: bool) -> Program:
@@ -122,7 +123,7 @@ class Checker:
         return Program(tuple(range(len(fed))), tuple(steps.values()), tuple(map(slot_of, results)), tuple(specs), graph)
 
     def _create(self, node: Node) -> Operator:
-        op = self._factory.create(node)
+        op = self.factory.create(node)
         assert op is not None, "unsupported ops were refused earlier"
         return op
 
@@ -135,7 +136,7 @@ class Checker:
         op.outputs = [Spec(dtype) for port in signature.outputs for dtype in port.dtypes(op.attrs)]
         if op.definition.link:
             op.callees = op.definition.link(op, self)
-        if verify := op.verify or self._factory.verifiers.get(op.node.op):
+        if verify := op.verify or self.factory.verifiers.get(op.node.op):
             verify(op)
         try:
             self._infer_shapes(op)
@@ -146,7 +147,7 @@ class Checker:
         _evaluate_if_small(op)
 
     def _infer_shapes(self, op: Operator) -> None:
-        if infer_shape := op.infer_shape or self._factory.shape_rules.get(op.node.op):
+        if infer_shape := op.infer_shape or self.factory.shape_rules.get(op.node.op):
             op.outputs = [
                 Spec(spec.dtype, known.shape, known) if is_tensor(known) else Spec(spec.dtype, known)  # type: ignore[union-attr]
                 for spec, known in zip(op.outputs, infer_shape(op), strict=True)

@@ -70,6 +70,11 @@ class Port:
         return tuple(ports)
 
     @property
+    def declared_type(self) -> str:
+        """As it is written after the name."""
+        return f"{self.count_attr} * {self.type}" if self.count_attr else f"{'*' * self.has_type_list}{self.type}"
+
+    @property
     def is_list(self) -> bool:
         return bool(self.count_attr) or self.has_type_list
 

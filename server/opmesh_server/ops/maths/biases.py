@@ -9,6 +9,7 @@ import numpy as np
 from opmesh._dtypes import Shape, format_shape
 from opmesh._errors import invalid
 from opmesh_server.ops.core.definition import Formats, Kernel, OpDef, Operator
+from opmesh_server.ops.core.formats import data_format, stated_format
 from opmesh_server.ops.core.shapes import broadcast, same_as
 from opmesh_server.ops.core.signature import INDICES, NUMBERS
 from opmesh_server.ops.core.vectorizing import PerElement, Vectorized
@@ -19,15 +20,8 @@ from opmesh_server.values.rows import BlockValue, Rows, element_shape
 from opmesh_server.values.tensors import Tensor
 
 
-def _data_format(op: Operator) -> str:
-    label: str = op.attrs.get("data_format", b"NHWC").decode(errors="replace")
-    if label not in ("NHWC", "NCHW"):
-        raise invalid(f"its data_format is '{label}'", "use NHWC or NCHW, whatever the rank")
-    return label
-
-
 def _channel_axis(op: Operator) -> int:
-    return 1 if _data_format(op) == "NCHW" else -1
+    return 1 if data_format(op) == "NCHW" else -1
 
 
 def _fitted_bias_shape(shape: tuple[int, ...], bias_shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
@@ -66,9 +60,8 @@ def create_bias_add_for_blocks(op: Operator) -> Kernel:
 
 
 def _bias_add_formats(op: Operator, formats: Formats) -> Formats:
-    if op.inputs[0].rank != 4:
-        return formats
-    return Formats((_data_format(op), formats.inputs[1]), (_data_format(op),))
+    # Its data_format serves every rank, so it says that the value is an image only if that has four axes.
+    return stated_format(op, formats) if op.inputs[0].rank == 4 else formats
 
 
 def create_bias_gradient(op: Operator) -> Kernel:
