@@ -5,8 +5,8 @@ import zlib
 import pytest
 
 from opmesh import Dataset
-from opmesh_server.data import text_lines
 from opmesh_server.data.dataset import Scope
+from opmesh_server.data.readers import text_lines, windows
 from tests.support.errors import fails
 from tests.support.programs import drain, elements, make_dataset
 
@@ -19,8 +19,8 @@ def lines_of(content):
 @pytest.mark.parametrize("seed", range(25))
 def test_any_splits_and_chunks_give_each_line_once(seed, tmp_path, monkeypatch):
     rng = random.Random(seed)
-    monkeypatch.setattr(text_lines, "_MAX_CHUNK", rng.choice([1, 3, 16, 4096]))
-    monkeypatch.setattr(text_lines, "_TYPICAL_LINE_BYTES", 1)
+    monkeypatch.setattr(windows, "_MAX_CHUNK", rng.choice([1, 3, 16, 4096]))
+    monkeypatch.setattr(text_lines.TextLines, "typical_length", 1)
     contents = [bytes(rng.choices(b"ab\xff\0\r\n\n", k=rng.choice([0, 1, 40]))) for _ in range(3)]
     for index, content in enumerate(contents):
         (tmp_path / f"{index}.txt").write_bytes(content)

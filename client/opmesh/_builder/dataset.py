@@ -9,12 +9,13 @@ from typing import Any, NoReturn
 from opmesh import _nest
 from opmesh._attrs import ShapeAttr
 from opmesh._builder.apply import apply
+from opmesh._builder.columns import Columns, Defaults
 from opmesh._builder.convert import as_count, as_tensor, constant, static_integer
+from opmesh._builder.files import DATASET_HANDLE, Patterns, read_csv, read_parquet, read_strings
 from opmesh._builder.placement import ANYWHERE, placed
 from opmesh._builder.scope import require_top_level
 from opmesh._builder.serialize import choose_names, in_order, write_graph
 from opmesh._builder.tensor import Tensor, TensorLike, TensorSpec
-from opmesh._builder.text_files import DATASET_HANDLE, Pattern, read_lines
 from opmesh._builder.tracing import Body, Trace, as_arguments
 from opmesh._dtypes import DType
 from opmesh._errors import invalid
@@ -27,7 +28,7 @@ _FOREVER = -1
 class Dataset:
     """A stream of elements, each a tensor or nested tuples and dicts of tensors. `client.iterate` runs it.
 
-    Start from `range`, `from_tensor_slices`, `from_tensors` or `text_lines`. Each method gives a new dataset, and its
+    Start from `range`, `from_tensor_slices`, `from_tensors` or some files. Each method gives a new dataset, and its
     `name` is that of the stage in a stream's statistics. A function given to a method is called once, on tensors; an
     element that is a tuple is spread over its parameters.
     """
@@ -72,15 +73,44 @@ class Dataset:
         return _stage("TensorDataset", "tensors", components, _spec_of(element), name, types_attr="Toutput_types")
 
     @staticmethod
-    def text_lines(
-        patterns: Pattern | Sequence[Pattern], compression: str | None = None, *, name: str | None = None
-    ) -> Dataset:
+    def text_lines(patterns: Patterns, compression: str | None = None, *, name: str | None = None) -> Dataset:
         """The lines, without their endings, of the files that match a pattern or each of a list of patterns.
 
         The workers resolve the patterns, and one that matches nothing is an error. Its files are read in sorted order.
         `compression` is "GZIP", "ZLIB" or "". By default it is "GZIP" for a pattern that ends in ".gz".
         """
-        return Dataset(read_lines(patterns, compression, name), TensorSpec(DType.string, ()))
+        return Dataset(*read_strings("TextLineDataset", "text_lines", patterns, compression, name))
+
+    @staticmethod
+    def tfrecords(patterns: Patterns, compression: str | None = None, *, name: str | None = None) -> Dataset:
+        """The records of TFRecord files, found as in `text_lines`. `opmesh.parse_example` reads the usual kind."""
+        return Dataset(*read_strings("TFRecordDataset", "tfrecords", patterns, compression, name))
+
+    @staticmethod
+    def csv(
+        patterns: Patterns,
+        columns: Columns,
+        defaults: Defaults = None,
+        *,
+        delimiter: str = ",",
+        compression: str | None = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """A dict for each row of CSV files, found as in `text_lines`. Rows with nothing in them are left out.
+
+        `columns` gives the dtype of each column to read, by its name in the file's header. An empty field takes its
+        column's value in `defaults`; without one, it is an empty string or, for a number, an error.
+        """
+        return Dataset(*read_csv(patterns, columns, defaults, delimiter, compression, name))
+
+    @staticmethod
+    def parquet(patterns: Patterns, columns: Columns, defaults: Defaults = None, *, name: str | None = None) -> Dataset:
+        """A dict for each row of Parquet files, found as in `text_lines`.
+
+        `columns` gives the dtype of each column to read, or a list of one dtype for a column of lists. A null takes its
+        column's value in `defaults`, and is otherwise an error.
+        """
+        return Dataset(*read_parquet(patterns, columns, defaults, name))
 
     @staticmethod
     def zip(*datasets: Any, name: str | None = None) -> Dataset:

@@ -20,7 +20,7 @@ from opmesh_server.ops.strings.tokens import split_at_separator
 from opmesh_server.values.strings import Strings
 from opmesh_server.values.tensors import Tensor, rearrange
 
-_COLUMN_TYPES = Types.of("float32", "float64", "int32", "int64", "string")
+COLUMN_TYPES = Types.of("float32", "float64", "int32", "int64", "string")
 
 
 class _Columns:
@@ -78,7 +78,7 @@ class _Columns:
         )
 
 
-def _convert(column: int, fields: Strings, dtype: DType, default: Tensor, na_value: bytes) -> Tensor:
+def convert_column(column: int | str, fields: Strings, dtype: DType, default: Tensor, na_value: bytes) -> Tensor:
     if default.ndim > 1 or default.size > 1:
         raise invalid(f"the default of column {column} has the shape {format_shape(default.shape)}", "give one or none")
     is_present = fields.lengths > 0
@@ -87,13 +87,14 @@ def _convert(column: int, fields: Strings, dtype: DType, default: Tensor, na_val
     if is_present.all():
         return _parse(column, fields, dtype)
     if not default.size:
-        raise invalid(f"column {column} is missing in record {is_present.argmin()}", "give that column a default")
+        where = f" in record {is_present.argmin()}" if fields.size > 1 else ""
+        raise invalid(f"column {column} is missing{where}", "give that column a default")
     present = _parse(column, fields[is_present], dtype)
     sources = np.where(is_present, np.cumsum(is_present), 0)
     return rearrange(lambda *parts: np.concatenate(parts)[sources], default.ravel(), present)
 
 
-def _parse(column: int, fields: Strings, dtype: DType) -> Tensor:
+def _parse(column: int | str, fields: Strings, dtype: DType) -> Tensor:
     try:
         return fields if dtype is DType.string else parse_numbers(fields, dtype)
     except Error as error:
@@ -105,7 +106,7 @@ def create_decode_csv(op: Operator) -> Kernel:
 
     def decode(records: Strings, *defaults: Tensor) -> list[Tensor]:
         return [
-            _convert(column, fields, dtype, default, na_value).reshape(records.shape)
+            convert_column(column, fields, dtype, default, na_value).reshape(records.shape)
             for column, (fields, dtype, default) in enumerate(zip(columns(records), dtypes, defaults, strict=True))
         ]
 
@@ -114,8 +115,8 @@ def create_decode_csv(op: Operator) -> Kernel:
 
 def verify_decode_csv(op: Operator) -> None:
     dtypes, selected = op.attrs["OUT_TYPE"], op.attrs["select_cols"]
-    if not dtypes or not _COLUMN_TYPES.allowed.issuperset(dtypes):
-        raise invalid(f"its columns have the types {list(dtypes)}", f"give one or more of {_COLUMN_TYPES}")
+    if not dtypes or not COLUMN_TYPES.allowed.issuperset(dtypes):
+        raise invalid(f"its columns have the types {list(dtypes)}", f"give one or more of {COLUMN_TYPES}")
     if len(op.attrs["field_delim"]) != 1:
         raise invalid(f"its delimiter is {op.attrs['field_delim']!r:.40}", "give a single byte")
     is_rising = all(type(column) is int and previous < column for previous, column in pairwise([-1, *selected]))

@@ -1,0 +1,143 @@
+"""TFRecordDataset.
+
+A record is its length in 8 bytes, a checksum of those, its content, and a checksum of that. Nothing marks where one
+begins, and damage ends the file, so the only safe cuts are those found by checking each record since the last cut.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+from grpc import StatusCode
+
+from opmesh._dtypes import DType
+from opmesh._errors import Error, invalid, unimplemented
+from opmesh._strings_codec import Bytes
+from opmesh_server.data import files
+from opmesh_server.data.dataset import dataset_op, made_by
+from opmesh_server.data.readers.source import FileSource, Run, check_buffer_size
+from opmesh_server.data.readers.windows import windows
+from opmesh_server.ops.core.definition import Operator
+from opmesh_server.ops.core.shapes import scalar_item
+from opmesh_server.ops.strings.buffers import cut
+from opmesh_server.ops.strings.compiling import Loop, reads, writes
+from opmesh_server.values.block import Block
+from opmesh_server.values.strings import Strings
+from opmesh_server.values.tensors import Indices, Tensor
+
+_HEADER, _FOOTER = 12, 4
+_CASTAGNOLI = 0x82F63B78
+_MASK_DELTA = 0xA282EAD8
+
+
+class TFRecords(FileSource):
+    typical_length = 256
+
+    def __init__(
+        self, op: Operator, names: Strings, compression: Strings, buffer_size: Tensor, *byte_offsets: Tensor
+    ) -> None:
+        super().__init__(op, names, compression, buffer_size, *byte_offsets)
+        kind = scalar_item(compression, "compression_type")
+        if kind == b"SNAPPY":
+            raise unimplemented("it cannot read SNAPPY records", "write them with 'GZIP', 'ZLIB' or ''")
+        self.compression = kind if kind in files.COMPRESSIONS else b""  # TensorFlow ignores any other.
+        check_buffer_size(buffer_size, least=-1)
+        firsts = byte_offsets[0].ravel() if byte_offsets and byte_offsets[0].size else np.zeros(1, np.int64)
+        if firsts.size not in (1, len(self.names)) or firsts.min() < 0:
+            raise invalid(f"its byte_offsets are {firsts.tolist()!s:.80}", "give one of 0 or more for each file")
+        self._firsts: list[int] = np.broadcast_to(firsts, len(self.names)).tolist()
+
+    @property
+    def dtypes(self) -> tuple[DType, ...]:
+        return (DType.string,)
+
+    def read(self, file: int, start: int, stop: int | None) -> Iterator[Run]:
+        for content, offset, bounds in self._scan(file, start, stop, stop):
+            records = cut(content, bounds[:-1] + _HEADER, bounds[1:] - _FOOTER)
+            yield Run(Block(len(records), [records]), bounds[1:] + offset)
+
+    def cut_points(self, file: int, start: int, target: int) -> Iterator[Indices]:
+        return (bounds[1:] + offset for _, offset, bounds in self._scan(file, start, None, target))
+
+    def _scan(
+        self, file: int, start: int, stop: int | None, expected: int | None
+    ) -> Iterator[tuple[Bytes, int, Indices]]:
+        """Pieces of the file, each with its offset and the bounds of the sound records in it."""
+        name = self.names[file]
+        for window in windows(name, self.compression, max(start, self._firsts[file]), stop, expected):
+            content = np.frombuffer(window.content, np.uint8)
+            bounds, outcome = np.empty(content.size // (_HEADER + _FOOTER) + 1, np.int64), np.zeros(2, np.int64)
+            _FIND_RECORDS(content, _crc_tables(), bounds, outcome)
+            count, is_damaged = outcome.tolist()
+            window.used = int(bounds[count])
+            if count:
+                yield content, window.offset, bounds[: count + 1]
+            if is_damaged or (window.is_last and window.used < content.size):
+                at = window.offset + window.used
+                raise Error(
+                    StatusCode.DATA_LOSS,
+                    f"the record at byte {at} of '{name}' {'fails its checksum' if is_damaged else 'is cut short'}",
+                    "restore the file" if at else "check that it holds TFRecords, and the compression type",
+                )
+
+
+@cache
+def _crc_tables() -> Indices:
+    """Table `n`, of 256 entries, gives what a byte adds to CRC-32C when `n` more bytes follow it."""
+    tables, crc = [], np.arange(256)
+    for _ in range(8):
+        for _ in range(8):
+            crc = (crc >> 1) ^ (crc & 1) * _CASTAGNOLI
+        tables.append(crc)
+    return np.concatenate(tables)
+
+
+def _word(content: Bytes, at: int) -> int:
+    word = 0
+    for byte in range(4):
+        word |= np.int64(content[np.uint64(at + byte)]) << 8 * byte  # type: ignore[assignment]
+    return word
+
+
+def _matches_checksum(content: Bytes, start: int, stop: int, tables: Indices) -> bool:
+    """Whether the masked checksum that follows the span is that of the span. Unsigned indices spare numba a branch."""
+    crc, tail = 0xFFFFFFFF, stop - (stop - start) % 8
+    for at in range(start, tail, 8):
+        eight, crc = (_word(content, at) ^ crc) | _word(content, at + 4) << 32, 0
+        for byte in range(8):
+            crc ^= tables[np.uint64((7 - byte) * 256 + (eight >> 8 * byte & 0xFF))]
+    for at in range(tail, stop):
+        crc = tables[(crc ^ content[at]) & 0xFF] ^ crc >> 8
+    crc ^= 0xFFFFFFFF
+    return ((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF == _word(content, stop)
+
+
+def _find_records(content: Bytes, tables: Indices, bounds: Indices, outcome: Indices) -> None:
+    """Sets `outcome` to the number of whole, sound records, and whether a damaged one follows them."""
+    at = count = bounds[0] = 0
+    while content.size - at >= _HEADER:
+        length = _word(content, at) | _word(content, at + 4) << 32
+        if length < 0 or not _matches_checksum(content, at, at + 8, tables):
+            outcome[1] = True
+            break
+        if length > content.size - at - _HEADER - _FOOTER:
+            break
+        if not _matches_checksum(content, at + _HEADER, at + _HEADER + length, tables):
+            outcome[1] = True
+            break
+        at, count = at + _HEADER + length + _FOOTER, count + 1
+        bounds[count] = at
+    outcome[0] = count
+
+
+_FIND_RECORDS = Loop(
+    _find_records, [reads("uint8"), reads("int64"), writes("int64"), writes("int64")], [_word, _matches_checksum]
+)
+_INPUTS = "filenames: string, compression_type: string, buffer_size: int64"
+
+OPS = (
+    dataset_op("TFRecordDataset", _INPUTS, made_by(TFRecords)),
+    dataset_op("TFRecordDatasetV2", f"{_INPUTS}, byte_offsets: int64", made_by(TFRecords)),
+)
