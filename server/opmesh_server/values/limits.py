@@ -1,0 +1,85 @@
+"""How large a graph, a tensor or a record may be. `docs/limits.md` describes each limit."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from grpc import StatusCode
+
+from opmesh._dtypes import DType, format_shape
+from opmesh._errors import Error, invalid
+
+_MULTIPLES = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "TiB": 1 << 40}
+_SETTING = re.compile(rf"([0-9]{{1,19}}) ?({'|'.join(_MULTIPLES)})")
+# What NumPy and Arrow hold for each string, handle or variant, before its content.
+_REFERENCE_BYTES = 8
+
+
+@dataclass(eq=False)
+class Limit:
+    variable: str
+    default: int
+    unit: str
+    ceiling: int = 1 << 62
+
+    @cached_property
+    def maximum(self) -> int:
+        text = os.environ.get(self.variable, "").strip()
+        if not text:
+            return self.default
+        setting = _SETTING.fullmatch(text)
+        if setting and 0 < (maximum := int(setting[1]) * _MULTIPLES[setting[2]]) <= self.ceiling:
+            return maximum
+        wanted = "such as 1000000, 512MiB or 8GiB" if self.unit == "bytes" else f"from 1 to {self.ceiling:,}"
+        raise invalid(f"{self.variable} is {text!r:.40}", f"set it to a number of {self.unit}, {wanted}")
+
+    def check(self, amount: int, what: str) -> None:
+        if amount > self.maximum:
+            raise self.refusal(f"{what} has {amount:,} {self.unit}")
+
+    def refusal(self, cause: str) -> Error:
+        return Error(
+            StatusCode.RESOURCE_EXHAUSTED,
+            f"{cause}, and the limit is {self.maximum:,} {self.unit}",
+            f"if that is meant, raise {self.variable} on the coordinator and the workers",
+        )
+
+
+GRAPH_BYTES = Limit("OPMESH_MAX_GRAPH_BYTES", 1 << 30, "bytes")
+GRAPH_NODES = Limit("OPMESH_MAX_GRAPH_NODES", 1_000_000, "nodes", ceiling=1_000_000_000)
+DEPTH = Limit("OPMESH_MAX_DEPTH", 500, "levels", ceiling=5000)
+TENSOR_BYTES = Limit("OPMESH_MAX_TENSOR_BYTES", 8 << 30, "bytes")
+RECORD_BYTES = Limit("OPMESH_MAX_RECORD_BYTES", 256 << 20, "bytes")
+
+
+def read_settings() -> None:
+    """A server does so as it starts, so that a bad value stops it and not a run."""
+    for limit in (GRAPH_BYTES, GRAPH_NODES, DEPTH, TENSOR_BYTES, RECORD_BYTES):
+        assert limit.maximum
+
+
+def check_tensor(dtype: DType, shape: tuple[int, ...]) -> None:
+    nbytes = math.prod(shape) * (_REFERENCE_BYTES if dtype.numpy.hasobject else dtype.numpy.itemsize)
+    if nbytes > TENSOR_BYTES.maximum:
+        raise TENSOR_BYTES.refusal(f"a tensor of {dtype}{format_shape(shape)} takes {nbytes:,} bytes")
+
+
+def check_text(nbytes: int) -> None:
+    """Before strings are made that NumPy does not allocate, and so does not bound."""
+    TENSOR_BYTES.check(nbytes, "a string tensor")
+
+
+def exhaustion(error: MemoryError | RecursionError) -> Error:
+    """What to report when NumPy's allocator, the machine or Python has refused."""
+    if isinstance(error, RecursionError):
+        return DEPTH.refusal("it is nested too deeply")
+    # NumPy's own kind of MemoryError says what was asked for.
+    if (dtype := getattr(error, "dtype", None)) is not None and (shape := getattr(error, "shape", None)) is not None:
+        nbytes = math.prod(shape) * dtype.itemsize
+        if nbytes > TENSOR_BYTES.maximum:
+            return TENSOR_BYTES.refusal(f"it needs an array of {dtype}{format_shape(shape)}, of {nbytes:,} bytes")
+    return TENSOR_BYTES.refusal("it needs more memory than the machine has free, or than one tensor may take")
