@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 
+from google.protobuf.message import DecodeError
 from grpc import StatusCode
 
 from opmesh._errors import Error, invalid
@@ -31,6 +32,6 @@ def decode(checkpoint: bytes) -> tuple[bytes, int]:
         )
     try:
         request = ReadRequest.FromString(zlib.decompress(body))
-    except zlib.error:
+    except (zlib.error, DecodeError):
         raise Error(StatusCode.DATA_LOSS, "the checkpoint is damaged", "resume from another one") from None
     return request.position, request.skip

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any, Self
 
 import grpc
+import numpy as np
 from grpc import StatusCode
 
 from opmesh import _checkpoint, _nest, _wire
@@ -31,6 +32,8 @@ def connect(address: str = _wire.DEFAULT_ADDRESS, *, token: str | None = None, t
 
     The token is by default that in OPMESH_TOKEN, and the OPMESH_TLS_ variables turn on TLS.
     """
+    if not isinstance(address, str):
+        raise invalid(f"{address!r:.40} is not an address", f"write host:port, such as '{_wire.DEFAULT_ADDRESS}'")
     return Client(reach(address, Access.from_environment(token), timeout))
 
 
@@ -131,9 +134,7 @@ class Client:
         if resume is not None:
             request.position, request.skip = _checkpoint.decode(resume)
         if shard is not None:
-            if len(shard) != 2 or not 0 <= shard[0] < shard[1]:
-                raise invalid(f"there is no shard {shard}", "give (index, count), with the index from 0 to count - 1")
-            request.shard_index, request.shard_count = shard
+            request.shard_index, request.shard_count = _checked_shard(shard)
         return Stream(self._connection, request, element_packer(dataset), timeout)
 
     def load(self, path: str | os.PathLike[str], *, strict: bool = False) -> Model:
@@ -166,12 +167,19 @@ class Client:
         self.close()
 
 
+def _checked_shard(shard: object) -> tuple[int, int]:
+    match shard:
+        case (int() | np.integer() as index, int() | np.integer() as count) if 0 <= index < count < 1 << 31:
+            return int(index), int(count)
+    raise invalid(f"there is no shard {shard!r:.40}", "give (index, count), with the index from 0 to count - 1")
+
+
 def plan_request(graph: Any, fetches: Any, feeds: Any, targets: Any, strict: bool) -> PlanRequest:
     loaded = load_graph(graph)
     return PlanRequest(
         graph=loaded.serialized,
         fetches=map(loaded.name_of, _nest.flatten(fetches)),
-        feeds=map(loaded.name_of, feeds),
+        feeds=map(loaded.name_of, feeds if isinstance(feeds, Mapping) else _nest.flatten(feeds)),
         targets=map(loaded.name_of, _nest.flatten(targets)),
         strict=strict,
     )

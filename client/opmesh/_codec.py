@@ -15,7 +15,7 @@ from opmesh._dtypes import DType, format_shape, shape_to_proto
 from opmesh._errors import invalid, unimplemented
 from opmesh._lod import Lod
 from opmesh._strings_codec import Bytes, Offsets
-from opmesh.proto import TensorProto
+from opmesh.proto import TensorProto, VariantTensorDataProto
 
 Array: TypeAlias = NDArray[Any]
 
@@ -115,6 +115,16 @@ def unpack_strings(packed: Packed) -> tuple[Offsets, Bytes]:
     return _strings_codec.from_objects(_pad(listed, count, b""))
 
 
+def unpack_variants(packed: Packed) -> list[VariantTensorDataProto]:
+    content, count = packed.content(), math.prod(packed.shape)
+    if content.size:
+        items = _strings_codec.to_objects(*_strings_codec.decode_content(content, count))
+        return [*map(VariantTensorDataProto.FromString, items)]
+    if len(packed.header.variant_val) != count:
+        raise invalid(f"a tensor of {count} variants lists {len(packed.header.variant_val)}", "correct its shape")
+    return list(packed.header.variant_val)
+
+
 def encode(array: Array | np.generic) -> TensorProto:
     return pack(array).to_proto()
 
@@ -164,6 +174,8 @@ def as_array(value: object, dtype: DType | None = None) -> Array:
     except ValueError:
         raise invalid(f"{value!r:.60} is not rectangular", "make its rows equally long") from None
     if array.dtype.kind in "OSU":
+        if dtype not in (None, DType.string) and not isinstance(first, str | bytes):
+            raise invalid(f"{value!r:.60} cannot be held as {dtype}", "give only numbers that fit it")
         return array if array.dtype == object else np.array(value, object)
     if dtype is not None and (not array.size or _takes_literals(dtype, array.dtype.kind)):
         try:

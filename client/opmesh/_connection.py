@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import inspect
+import math
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import grpc
+import numpy as np
 from grpc import StatusCode
 
 from opmesh import _wire
 from opmesh._access import Access
-from opmesh._errors import Error, PlacementWarning
+from opmesh._errors import Error, PlacementWarning, invalid
 from opmesh.v1.coordinator_pb2_grpc import CoordinatorServiceStub
 
 # About thirty years. gRPC takes a much later deadline, or an infinite one, for one in the past.
@@ -64,7 +66,9 @@ class Connection:
 
 
 def grpc_timeout(timeout: float | None) -> float | None:
-    return None if timeout is None or timeout > _LONGEST_TIMEOUT else timeout
+    if timeout is not None and not (isinstance(timeout, int | float | np.number) and not math.isnan(timeout)):
+        raise invalid(f"the timeout {timeout!r:.40} is not a number", "give it in seconds")
+    return None if timeout is None or timeout > _LONGEST_TIMEOUT else float(timeout)
 
 
 def warn(messages: Iterable[str]) -> None:

@@ -29,7 +29,7 @@ class LoadedGraph:
 
     def name_of(self, item: object) -> str:
         if isinstance(item, str):
-            return item
+            return item.encode(errors="replace").decode()
         if self.built is None or not isinstance(item, BUILT):
             raise invalid(f"{item!r:.60} does not name a tensor or a node of this graph", "give a name such as 'y:0'")
         return self.built.name_of(item)
@@ -75,8 +75,8 @@ def element_packer(dataset: Any) -> _nest.Packer:
     if not hasattr(dataset, "element_spec"):
         return tuple
     for spec in _nest.flatten(dataset.element_spec):
-        if type(spec).__name__ != "TensorSpec":
-            raise unimplemented(f"a stream's elements cannot hold a {type(spec).__name__}", "map them to dense tensors")
+        if type(spec).__name__ not in ("TensorSpec", "SparseTensorSpec", "RaggedTensorSpec"):
+            raise unimplemented(f"a stream's elements cannot hold a {type(spec).__name__}", "map them to tensors")
     return _nest.packer(dataset.element_spec)
 
 

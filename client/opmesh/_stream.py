@@ -12,14 +12,16 @@ from grpc import StatusCode
 
 from opmesh import _checkpoint, _chunks, _codec, _nest, _wire
 from opmesh._codec import Array, Packed
+from opmesh._composite import composite_rows
 from opmesh._connection import Connection, grpc_timeout, warn
+from opmesh._dtypes import DType
 from opmesh._errors import Error
 from opmesh.v1.coordinator_pb2 import ReadRequest, ReadResponse
 
 # How long a stream waits for a cluster that has lost its coordinator, or all its workers.
 _PATIENCE_SECONDS = 30.0
 # An element that kills whichever worker touches it must not be offered to them all, over and over.
-_MAX_WORKER_LOSSES = 8
+_MAX_WORKER_LOSSES = 4
 _RETRY_SECONDS = 0.1
 
 
@@ -31,7 +33,7 @@ class Stream:
 
     def __init__(self, connection: Connection, request: ReadRequest, pack: _nest.Packer, timeout: float | None) -> None:
         self._connection, self._request, self._pack = connection, request, pack
-        self._timeout, self._started = timeout, time.monotonic()
+        self._timeout, self._started = grpc_timeout(timeout), time.monotonic()
         self._elements: Iterator[Sequence[Any]] = iter(())
         self._is_closed = False
         self._lock = threading.Lock()
@@ -81,9 +83,9 @@ class Stream:
     def _open(self) -> None:
         remaining = None if self._timeout is None else self._timeout - (time.monotonic() - self._started)
         with self._connection.calling("the stream", self._timeout):
-            self._call = self._connection.stub.Read(self._request, grpc_timeout(remaining))
+            self._call = self._connection.stub.Read(self._request, remaining)
             self._latest: ReadResponse = next(self._call)
-        self._position, self._consumed = self._latest.position, 0
+        self._position, self._consumed, self._is_broken = self._latest.position, 0, False
 
     def _receive(self) -> None:
         """Take in the next response, once the elements of the latest one have all been returned."""
@@ -102,27 +104,48 @@ class Stream:
         self._elements = zip(*_columns(tensors), strict=True)
 
     def _next_response(self) -> tuple[ReadResponse, list[Packed]]:
-        losses, give_up_at = 0, math.inf
+        losses: list[Error] = []
+        give_up_at = math.inf
         while True:
             try:
-                if give_up_at < math.inf:
+                if self._is_broken:
                     self._request.position, self._request.skip = self._position, 0
                     self._open()
+                    give_up_at = math.inf
                 with self._connection.calling("the stream", self._timeout):
                     head = next(self._call)
                     return head, _chunks.from_messages(head, self._call)
+            except KeyboardInterrupt:
+                self._abandon_call()  # A call cannot be read again after an interrupted read.
+                raise
             except Error as error:
-                losses += isinstance(error, _wire.WorkerLost)
-                give_up_at = min(give_up_at, time.monotonic() + _PATIENCE_SECONDS)
-                can_resume = error.code is StatusCode.UNAVAILABLE and self._position and not self._is_closed
-                if not can_resume or losses > _MAX_WORKER_LOSSES or time.monotonic() > give_up_at:
+                if error.code is not StatusCode.UNAVAILABLE or not self._position or self._is_closed:
                     raise
+                self._abandon_call()
+                losses += [error] * isinstance(error, _wire.WorkerLost)
+                give_up_at = min(give_up_at, time.monotonic() + _PATIENCE_SECONDS)
+                if len(losses) == _MAX_WORKER_LOSSES or time.monotonic() > give_up_at:
+                    raise self._given_up(losses, error) from None
                 time.sleep(_RETRY_SECONDS)
+
+    def _abandon_call(self) -> None:
+        self._call.cancel()
+        self._is_broken = bool(self._position)
+
+    def _given_up(self, losses: Sequence[Error], last: Error) -> Error:
+        if len(losses) < 2:
+            return last
+        work = self._latest.in_flight or "the next element"
+        cause = f"{len(losses)} workers in a row were lost while reading {work}. In the last try, {losses[-1].cause}"
+        return Error(last.code, cause, "look there for an element that exhausts a worker's memory or crashes an op")
 
 
 def _columns(tensors: Sequence[Packed]) -> Iterator[Any]:
     remaining = iter(tensors)
     for packed in remaining:
+        if packed.dtype is DType.variant:
+            yield composite_rows(packed)
+            continue
         first = _codec.unpack(packed)
         yield _ragged_rows(first, _codec.unpack(next(remaining))) if packed.name == _wire.SHAPES else first
 

@@ -23,7 +23,7 @@ def test_local_cluster_lets_no_one_else_in(client):
             WorkerServiceStub(channel).ReleaseSession(ReleaseSessionRequest())
 
 
-def test_token_and_mutual_tls_on_every_link(tmp_path, monkeypatch):
+def test_token_and_mutual_tls_on_every_link(tmp_path, monkeypatch, capfd):
     authority = trustme.CA()
     identity = authority.issue_cert("opmesh")
     for name, pem in {
@@ -39,7 +39,7 @@ def test_token_and_mutual_tls_on_every_link(tmp_path, monkeypatch):
         crossed = opmesh.constant(1)
     crossed += 1
 
-    with (tmp_path / "log").open("w") as log, Processes(stderr=log) as processes:
+    with Processes() as processes:
         monkeypatch.setenv("OPMESH_TOKEN", "another-token")
         stranger = processes.worker()
         monkeypatch.setenv("OPMESH_TOKEN", "the-real-token")
@@ -57,7 +57,7 @@ def test_token_and_mutual_tls_on_every_link(tmp_path, monkeypatch):
                 monkeypatch.delenv(f"OPMESH_TLS_{name}")
             with fails("UNAVAILABLE", "OPMESH_TLS_"):
                 opmesh.connect(processes.address, timeout=0.5)
-    logged = (tmp_path / "log").read_text()
+    logged = capfd.readouterr().err
     assert "the token is wrong" in logged and "-token" not in logged
 
 

@@ -100,3 +100,39 @@ def test_stream_has_a_deadline(client):
 def test_graph_that_is_no_pipeline(client):
     with fails("INVALID_ARGUMENT", "not a pipeline"):
         client.iterate(opmesh.Graph(opmesh.constant(1)))
+
+
+def test_error_goes_to_one_reader(client):
+    dataset = Dataset.range(6).map(lambda x: x + 0 * (1 // (x - 2)))
+    assert list(client.iterate(dataset, shard=(1, 2))) == [1, 3, 5]
+    stream = client.iterate(dataset, shard=(0, 2))
+    assert next(stream) == 0
+    with fails("INVALID_ARGUMENT", "floor_div"):
+        next(stream)
+    assert list(stream) == [4]
+
+
+def test_element_that_never_ends_does_not_hold_back_those_before_it(client):
+    def steps_to_zero(n):
+        return opmesh.while_loop(lambda n, steps: n != 0, lambda n, steps: (n - 1, steps + 1), (n, 0))[1]
+
+    assert list(client.iterate(Dataset.range(2, -99, -1).map(steps_to_zero).take(3), timeout=60)) == [2, 1, 0]
+
+
+def test_stream_goes_on_after_ctrl_c(client, monkeypatch):
+    def interrupted(*arguments):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    stream = client.iterate(SQUARES)
+    batches = [next(stream)]
+    monkeypatch.setattr(opmesh._chunks, "from_messages", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        batches.extend(stream)
+    np.testing.assert_array_equal(np.concatenate([*batches, *stream]), np.arange(0, 300_000, 3) ** 2)
+
+
+@pytest.mark.parametrize("options", [{"shard": 3}, {"shard": (0.5, 2)}, {"shard": (2, 2)}, {"timeout": "5"}])
+def test_bad_options(client, options):
+    with fails("INVALID_ARGUMENT"):
+        client.iterate(SQUARES, **options)

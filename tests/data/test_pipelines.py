@@ -9,12 +9,17 @@ import opmesh
 from opmesh import Dataset, strings
 from opmesh_server.data.dataset import Scope
 from opmesh_server.runtime.interpreter import Interpreted
+from tests.support.datasets import group_by_window, windows_mapped
 from tests.support.errors import fails
 from tests.support.programs import drain, elements, make_dataset, spreading
 
 
 def int64(value):
     return opmesh.cast(value, opmesh.int64)
+
+
+def random_below(limit, shape=()):
+    return opmesh.random_uniform(list(shape), maxval=limit, dtype=opmesh.int64)
 
 
 def digit_sum(x):
@@ -56,6 +61,24 @@ STAGES = (
     lambda d, k: d.enumerate().map(lambda i, x: i + x),
     lambda d, k: Dataset.zip((d, d.skip(1))).map(lambda a, b: a - b),
     lambda d, k: d.ignore_errors(),
+    lambda d, k: d.shuffle(k * k),
+    lambda d, k: d.shuffle(k, seed=k, reshuffle_each_iteration=k % 2).repeat(2),
+    lambda d, k: d.map(lambda x: x + random_below(100)),
+    lambda d, k: d.filter(lambda x: opmesh.cond(x % 2 == 0, lambda: random_below(k + 1), lambda: x) > 0),
+    lambda d, k: d.map(lambda x: opmesh.reduce_sum(random_below(9, [x % 3])) + random_below(x % 5 + 1)),
+    lambda d, k: d.flat_map(lambda x: Dataset.range(x % 4).shuffle(3)),
+    lambda d, k: d.map(lambda x: opmesh.range(x % 4)).padded_batch(k, padding_values=7).unbatch().unbatch(),
+    lambda d, k: d.map(lambda x: opmesh.range(x % 9)).padded_batch(2, [7]).map(opmesh.reduce_sum),
+    lambda d, k: d.map(lambda x: opmesh.range(x % k)).unbatch(),
+    lambda d, k: d.take_while(lambda x: x % 61 != 12 * k),
+    lambda d, k: d.scan(int64(k), lambda total, x: (total + 9 // (x % 19), total)),
+    lambda d, k: d.take(25).interleave(lambda x: Dataset.range(x % 9).map(lambda y: x + 6 // (y - 6)), k, k % 3 + 1),
+    lambda d, k: d.cache().repeat(2),
+    lambda d, k: d.concatenate(d.shard(k + 1, 1)),
+    lambda d, k: windows_mapped(
+        d, lambda part: part.batch(2).map(opmesh.reduce_sum), k, k % 3 * 2 + 1, k % 2 + 1, k > 3
+    ),
+    lambda d, k: group_by_window(d, lambda x: x % 3 + 0 // (x - 7), lambda key, part: part.skip(key), k),
 )
 
 
@@ -66,7 +89,7 @@ def random_pipeline(rng):
     return dataset
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(100))
 def test_every_way_of_reading_agrees_with_the_interpreter(seed):
     rng = random.Random(seed)
     dataset = random_pipeline(rng)
@@ -103,7 +126,8 @@ def failing_at(index, count):
         (failing_at(1, 7).batch(3), ["INVALID_ARGUMENT", ([2, 3, 4],), ([5, 6],)]),
         (failing_at(2, 6).take(4), [(0,), (1,), "INVALID_ARGUMENT", (3,), (4,)]),
         (failing_at(2, 6).take(2), [(0,), (1,)]),
-        (failing_at(2, 6).skip(3), ["INVALID_ARGUMENT"]),
+        (failing_at(2, 8).skip(3), ["INVALID_ARGUMENT", (6,), (7,)]),
+        (failing_at(3, 11).shard(3, 1), [(1,), "INVALID_ARGUMENT", (6,), (9,)]),
         (failing_at(1, 3).enumerate(), [(0, 0), "INVALID_ARGUMENT", (2, 2)]),
         (failing_at(1, 3).ignore_errors(), [(0,), (2,)]),
         (Dataset.range(5).filter(lambda x: x > 9).repeat(), []),

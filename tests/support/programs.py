@@ -3,7 +3,8 @@
 import opmesh
 from opmesh_server.catalog import FACTORY
 from opmesh_server.data.dataset import Scope
-from opmesh_server.data.splits import LocalLane, SpreadingScope, read_item
+from opmesh_server.data.merging import SpreadingScope
+from opmesh_server.data.splits import LocalLane, read_item
 from opmesh_server.data.stream import build_dataset, require_pipeline
 from opmesh_server.graph.graphdef import parse_graph
 from opmesh_server.graph.model import Edge

@@ -26,7 +26,7 @@ from opmesh.v1 import device_pb2 as opmesh_dot_v1_dot_device__pb2
 from opmesh.v1 import tensor_pb2 as opmesh_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bopmesh/v1/coordinator.proto\x12\topmesh.v1\x1a\x16opmesh/v1/device.proto\x1a\x16opmesh/v1/tensor.proto\"d\n\x0b\x45rrorDetail\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\r\n\x05\x63\x61use\x18\x02 \x01(\t\x12\x0e\n\x06remedy\x18\x03 \x01(\t\x12\x0c\n\x04node\x18\x04 \x01(\t\x12\n\n\x02op\x18\x05 \x01(\t\x12\x0e\n\x06reason\x18\x06 \x01(\t\"\xc4\x01\n\nRunRequest\x12\x0f\n\x05graph\x18\x01 \x01(\x0cH\x00\x12\x12\n\x08graph_id\x18\x02 \x01(\tH\x00\x12\x11\n\x07session\x18\x03 \x01(\tH\x00\x12%\n\x05\x66\x65\x65\x64s\x18\x04 \x03(\x0b\x32\x16.opmesh.v1.NamedTensor\x12\x0f\n\x07\x66\x65tches\x18\x05 \x03(\t\x12\x0f\n\x07targets\x18\x06 \x03(\t\x12\x0e\n\x06strict\x18\x07 \x01(\x08\x12\x0c\n\x04more\x18\x08 \x01(\x08\x12\r\n\x05\x63hunk\x18\x0f \x01(\x0c\x42\x08\n\x06source\"w\n\x0bRunResponse\x12\'\n\x07tensors\x18\x01 \x03(\x0b\x32\x16.opmesh.v1.NamedTensor\x12\x0c\n\x04more\x18\x02 \x01(\x08\x12\r\n\x05\x63hunk\x18\x0f \x01(\x0c\x12\x10\n\x08warnings\x18\x03 \x03(\t\x12\x10\n\x08graph_id\x18\x04 \x01(\t\"#\n\x12OpenSessionRequest\x12\r\n\x05graph\x18\x01 \x01(\x0c\"&\n\x13OpenSessionResponse\x12\x0f\n\x07session\x18\x01 \x01(\t\"v\n\x0bReadRequest\x12\r\n\x05graph\x18\x01 \x01(\x0c\x12\x10\n\x08position\x18\x02 \x01(\x0c\x12\x0c\n\x04skip\x18\x03 \x01(\x03\x12\x13\n\x0bshard_index\x18\x04 \x01(\x03\x12\x13\n\x0bshard_count\x18\x05 \x01(\x03\x12\x0e\n\x06strict\x18\x06 \x01(\x08\"\xd3\x01\n\x0cReadResponse\x12\x0c\n\x04size\x18\x01 \x01(\x03\x12\'\n\x07tensors\x18\x02 \x03(\x0b\x32\x16.opmesh.v1.NamedTensor\x12\x0c\n\x04more\x18\x03 \x01(\x08\x12\r\n\x05\x63hunk\x18\x0f \x01(\x0c\x12%\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x16.opmesh.v1.ErrorDetail\x12\x10\n\x08position\x18\x05 \x01(\x0c\x12$\n\x05stats\x18\x06 \x03(\x0b\x32\x15.opmesh.v1.StageStats\x12\x10\n\x08warnings\x18\x07 \x03(\t\"\x99\x01\n\nStageStats\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02op\x18\x02 \x01(\t\x12\x31\n\x06\x63ounts\x18\x03 \x03(\x0b\x32!.opmesh.v1.StageStats.CountsEntry\x12\x0f\n\x07workers\x18\x04 \x03(\t\x1a-\n\x0b\x43ountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"]\n\x0bPlanRequest\x12\r\n\x05graph\x18\x01 \x01(\x0c\x12\x0f\n\x07\x66\x65tches\x18\x02 \x03(\t\x12\x0f\n\x07targets\x18\x03 \x03(\t\x12\r\n\x05\x66\x65\x65\x64s\x18\x04 \x03(\t\x12\x0e\n\x06strict\x18\x05 \x01(\x08\"h\n\x0cPlanResponse\x12\"\n\x05nodes\x18\x01 \x03(\x0b\x32\x13.opmesh.v1.NodePlan\x12\x10\n\x08warnings\x18\x02 \x03(\t\x12\"\n\x05\x66\x65\x65\x64s\x18\x03 \x03(\x0b\x32\x13.opmesh.v1.NodePlan\"|\n\x08NodePlan\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02op\x18\x02 \x01(\t\x12\x11\n\trequested\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x0f\n\x07outputs\x18\x05 \x03(\t\x12\x11\n\texecution\x18\x06 \x01(\t\x12\x0f\n\x07\x66ormats\x18\x07 \x03(\t\"Z\n\x12ImportModelRequest\x12\'\n\x07tensors\x18\x01 \x03(\x0b\x32\x16.opmesh.v1.NamedTensor\x12\x0c\n\x04more\x18\x02 \x01(\x08\x12\r\n\x05\x63hunk\x18\x0f \x01(\x0c\"\xcc\x01\n\x13ImportModelResponse\x12\r\n\x05graph\x18\x01 \x01(\x0c\x12\x31\n\x0cinitializers\x18\x02 \x03(\x0b\x32\x1b.opmesh.v1.ModelInitializer\x12-\n\nsignatures\x18\x03 \x03(\x0b\x32\x19.opmesh.v1.ModelSignature\x12\'\n\x07tensors\x18\x04 \x03(\x0b\x32\x16.opmesh.v1.NamedTensor\x12\x0c\n\x04more\x18\x05 \x01(\x08\x12\r\n\x05\x63hunk\x18\x0f \x01(\x0c\"2\n\x10ModelInitializer\x12\x0f\n\x07targets\x18\x01 \x03(\t\x12\r\n\x05\x66\x65\x65\x64s\x18\x02 \x03(\t\"\xf5\x01\n\x0eModelSignature\x12\x0c\n\x04name\x18\x01 \x01(\t\x12.\n\x06inputs\x18\x02 \x03(\x0b\x32\x1e.opmesh.v1.ModelSignature.Port\x12/\n\x07outputs\x18\x03 \x03(\x0b\x32\x1e.opmesh.v1.ModelSignature.Port\x1at\n\x04Port\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06tensor\x18\x02 \x01(\t\x12\"\n\x05\x64type\x18\x03 \x01(\x0e\x32\x13.opmesh.v1.DataType\x12*\n\x05shape\x18\x04 \x01(\x0b\x32\x1b.opmesh.v1.TensorShapeProto\"\x12\n\x10GetStatusRequest\";\n\x11GetStatusResponse\x12&\n\x07workers\x18\x01 \x03(\x0b\x32\x15.opmesh.v1.WorkerInfo2\xe9\x03\n\x12\x43oordinatorService\x12\x34\n\x03Run\x12\x15.opmesh.v1.RunRequest\x1a\x16.opmesh.v1.RunResponse\x12?\n\nRunChunked\x12\x15.opmesh.v1.RunRequest\x1a\x16.opmesh.v1.RunResponse(\x01\x30\x01\x12N\n\x0bOpenSession\x12\x1d.opmesh.v1.OpenSessionRequest\x1a\x1e.opmesh.v1.OpenSessionResponse0\x01\x12\x39\n\x04Read\x12\x16.opmesh.v1.ReadRequest\x1a\x17.opmesh.v1.ReadResponse0\x01\x12\x37\n\x04Plan\x12\x16.opmesh.v1.PlanRequest\x1a\x17.opmesh.v1.PlanResponse\x12P\n\x0bImportModel\x12\x1d.opmesh.v1.ImportModelRequest\x1a\x1e.opmesh.v1.ImportModelResponse(\x01\x30\x01\x12\x46\n\tGetStatus\x12\x1b.opmesh.v1.GetStatusRequest\x1a\x1c.opmesh.v1.GetStatusResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bopmesh/v1/coordinator.proto\x12\topmesh.v1\x1a\x16opmesh/v1/device.proto\x1a\x16opmesh/v1/tensor.proto\"d\n\x0b\x45rrorDetail\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\r\n\x05\x63\x61use\x18\x02 \x01(\t\x12\x0e\n\x06remedy\x18\x03 \x01(\t\x12\x0c\n\x04node\x18\x04 \x01(\t\x12\n\n\x02op\x18\x05 \x01(\t\x12\x0e\n\x06reason\x18\x06 \x01(\t\"\xc4\x01\n\nRunRequest\x12\x0f\n\x05graph\x18\x01 \x01(\x0cH\x00\x12\x12\n\x08graph_id\x18\x02 \x01(\tH\x00\x12\x11\n\x07session\x18\x03 \x01(\tH\x00\x12%\n\x05\x66\x65\x65\x64s\x18\x04 \x03(\x0b\x32\x16.opmesh.v1.NamedTensor\x12\x0f\n\x07\x66\x65tches\x18\x05 \x03(\t\x12\x0f\n\x07targets\x18\x06 \x03(\t\x12\x0e\n\x06strict\x18\x07 \x01(\x08\x12\x0c\n\x04more\x18\x08 \x01(\x08\x12\r\n\x05\x63hunk\x18\x0f \x01(\x0c\x42\x08\n\x06source\"w\n\x0bRunResponse\x12\'\n\x07tensors\x18\x01 \x03(\x0b\x32\x16.opmesh.v1.NamedTensor\x12\x0c\n\x04more\x18\x02 \x01(\x08\x12\r\n\x05\x63hunk\x18\x0f \x01(\x0c\x12\x10\n\x08warnings\x18\x03 \x03(\t\x12\x10\n\x08graph_id\x18\x04 \x01(\t\"#\n\x12OpenSessionRequest\x12\r\n\x05graph\x18\x01 \x01(\x0c\"&\n\x13OpenSessionResponse\x12\x0f\n\x07session\x18\x01 \x01(\t\"v\n\x0bReadRequest\x12\r\n\x05graph\x18\x01 \x01(\x0c\x12\x10\n\x08position\x18\x02 \x01(\x0c\x12\x0c\n\x04skip\x18\x03 \x01(\x03\x12\x13\n\x0bshard_index\x18\x04 \x01(\x03\x12\x13\n\x0bshard_count\x18\x05 \x01(\x03\x12\x0e\n\x06strict\x18\x06 \x01(\x08\"\xe6\x01\n\x0cReadResponse\x12\x0c\n\x04size\x18\x01 \x01(\x03\x12\'\n\x07tensors\x18\x02 \x03(\x0b\x32\x16.opmesh.v1.NamedTensor\x12\x0c\n\x04more\x18\x03 \x01(\x08\x12\r\n\x05\x63hunk\x18\x0f \x01(\x0c\x12%\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x16.opmesh.v1.ErrorDetail\x12\x10\n\x08position\x18\x05 \x01(\x0c\x12$\n\x05stats\x18\x06 \x03(\x0b\x32\x15.opmesh.v1.StageStats\x12\x10\n\x08warnings\x18\x07 \x03(\t\x12\x11\n\tin_flight\x18\x0c \x01(\t\"\x99\x01\n\nStageStats\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02op\x18\x02 \x01(\t\x12\x31\n\x06\x63ounts\x18\x03 \x03(\x0b\x32!.opmesh.v1.StageStats.CountsEntry\x12\x0f\n\x07workers\x18\x04 \x03(\t\x1a-\n\x0b\x43ountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"]\n\x0bPlanRequest\x12\r\n\x05graph\x18\x01 \x01(\x0c\x12\x0f\n\x07\x66\x65tches\x18\x02 \x03(\t\x12\x0f\n\x07targets\x18\x03 \x03(\t\x12\r\n\x05\x66\x65\x65\x64s\x18\x04 \x03(\t\x12\x0e\n\x06strict\x18\x05 \x01(\x08\"h\n\x0cPlanResponse\x12\"\n\x05nodes\x18\x01 \x03(\x0b\x32\x13.opmesh.v1.NodePlan\x12\x10\n\x08warnings\x18\x02 \x03(\t\x12\"\n\x05\x66\x65\x65\x64s\x18\x03 \x03(\x0b\x32\x13.opmesh.v1.NodePlan\"|\n\x08NodePlan\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02op\x18\x02 \x01(\t\x12\x11\n\trequested\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x0f\n\x07outputs\x18\x05 \x03(\t\x12\x11\n\texecution\x18\x06 \x01(\t\x12\x0f\n\x07\x66ormats\x18\x07 \x03(\t\"Z\n\x12ImportModelRequest\x12\'\n\x07tensors\x18\x01 \x03(\x0b\x32\x16.opmesh.v1.NamedTensor\x12\x0c\n\x04more\x18\x02 \x01(\x08\x12\r\n\x05\x63hunk\x18\x0f \x01(\x0c\"\xcc\x01\n\x13ImportModelResponse\x12\r\n\x05graph\x18\x01 \x01(\x0c\x12\x31\n\x0cinitializers\x18\x02 \x03(\x0b\x32\x1b.opmesh.v1.ModelInitializer\x12-\n\nsignatures\x18\x03 \x03(\x0b\x32\x19.opmesh.v1.ModelSignature\x12\'\n\x07tensors\x18\x04 \x03(\x0b\x32\x16.opmesh.v1.NamedTensor\x12\x0c\n\x04more\x18\x05 \x01(\x08\x12\r\n\x05\x63hunk\x18\x0f \x01(\x0c\"2\n\x10ModelInitializer\x12\x0f\n\x07targets\x18\x01 \x03(\t\x12\r\n\x05\x66\x65\x65\x64s\x18\x02 \x03(\t\"\xf5\x01\n\x0eModelSignature\x12\x0c\n\x04name\x18\x01 \x01(\t\x12.\n\x06inputs\x18\x02 \x03(\x0b\x32\x1e.opmesh.v1.ModelSignature.Port\x12/\n\x07outputs\x18\x03 \x03(\x0b\x32\x1e.opmesh.v1.ModelSignature.Port\x1at\n\x04Port\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06tensor\x18\x02 \x01(\t\x12\"\n\x05\x64type\x18\x03 \x01(\x0e\x32\x13.opmesh.v1.DataType\x12*\n\x05shape\x18\x04 \x01(\x0b\x32\x1b.opmesh.v1.TensorShapeProto\"\x12\n\x10GetStatusRequest\";\n\x11GetStatusResponse\x12&\n\x07workers\x18\x01 \x03(\x0b\x32\x15.opmesh.v1.WorkerInfo2\xe9\x03\n\x12\x43oordinatorService\x12\x34\n\x03Run\x12\x15.opmesh.v1.RunRequest\x1a\x16.opmesh.v1.RunResponse\x12?\n\nRunChunked\x12\x15.opmesh.v1.RunRequest\x1a\x16.opmesh.v1.RunResponse(\x01\x30\x01\x12N\n\x0bOpenSession\x12\x1d.opmesh.v1.OpenSessionRequest\x1a\x1e.opmesh.v1.OpenSessionResponse0\x01\x12\x39\n\x04Read\x12\x16.opmesh.v1.ReadRequest\x1a\x17.opmesh.v1.ReadResponse0\x01\x12\x37\n\x04Plan\x12\x16.opmesh.v1.PlanRequest\x1a\x17.opmesh.v1.PlanResponse\x12P\n\x0bImportModel\x12\x1d.opmesh.v1.ImportModelRequest\x1a\x1e.opmesh.v1.ImportModelResponse(\x01\x30\x01\x12\x46\n\tGetStatus\x12\x1b.opmesh.v1.GetStatusRequest\x1a\x1c.opmesh.v1.GetStatusResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -48,31 +48,31 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_READREQUEST']._serialized_start=589
   _globals['_READREQUEST']._serialized_end=707
   _globals['_READRESPONSE']._serialized_start=710
-  _globals['_READRESPONSE']._serialized_end=921
-  _globals['_STAGESTATS']._serialized_start=924
-  _globals['_STAGESTATS']._serialized_end=1077
-  _globals['_STAGESTATS_COUNTSENTRY']._serialized_start=1032
-  _globals['_STAGESTATS_COUNTSENTRY']._serialized_end=1077
-  _globals['_PLANREQUEST']._serialized_start=1079
-  _globals['_PLANREQUEST']._serialized_end=1172
-  _globals['_PLANRESPONSE']._serialized_start=1174
-  _globals['_PLANRESPONSE']._serialized_end=1278
-  _globals['_NODEPLAN']._serialized_start=1280
-  _globals['_NODEPLAN']._serialized_end=1404
-  _globals['_IMPORTMODELREQUEST']._serialized_start=1406
-  _globals['_IMPORTMODELREQUEST']._serialized_end=1496
-  _globals['_IMPORTMODELRESPONSE']._serialized_start=1499
-  _globals['_IMPORTMODELRESPONSE']._serialized_end=1703
-  _globals['_MODELINITIALIZER']._serialized_start=1705
-  _globals['_MODELINITIALIZER']._serialized_end=1755
-  _globals['_MODELSIGNATURE']._serialized_start=1758
-  _globals['_MODELSIGNATURE']._serialized_end=2003
-  _globals['_MODELSIGNATURE_PORT']._serialized_start=1887
-  _globals['_MODELSIGNATURE_PORT']._serialized_end=2003
-  _globals['_GETSTATUSREQUEST']._serialized_start=2005
-  _globals['_GETSTATUSREQUEST']._serialized_end=2023
-  _globals['_GETSTATUSRESPONSE']._serialized_start=2025
-  _globals['_GETSTATUSRESPONSE']._serialized_end=2084
-  _globals['_COORDINATORSERVICE']._serialized_start=2087
-  _globals['_COORDINATORSERVICE']._serialized_end=2576
+  _globals['_READRESPONSE']._serialized_end=940
+  _globals['_STAGESTATS']._serialized_start=943
+  _globals['_STAGESTATS']._serialized_end=1096
+  _globals['_STAGESTATS_COUNTSENTRY']._serialized_start=1051
+  _globals['_STAGESTATS_COUNTSENTRY']._serialized_end=1096
+  _globals['_PLANREQUEST']._serialized_start=1098
+  _globals['_PLANREQUEST']._serialized_end=1191
+  _globals['_PLANRESPONSE']._serialized_start=1193
+  _globals['_PLANRESPONSE']._serialized_end=1297
+  _globals['_NODEPLAN']._serialized_start=1299
+  _globals['_NODEPLAN']._serialized_end=1423
+  _globals['_IMPORTMODELREQUEST']._serialized_start=1425
+  _globals['_IMPORTMODELREQUEST']._serialized_end=1515
+  _globals['_IMPORTMODELRESPONSE']._serialized_start=1518
+  _globals['_IMPORTMODELRESPONSE']._serialized_end=1722
+  _globals['_MODELINITIALIZER']._serialized_start=1724
+  _globals['_MODELINITIALIZER']._serialized_end=1774
+  _globals['_MODELSIGNATURE']._serialized_start=1777
+  _globals['_MODELSIGNATURE']._serialized_end=2022
+  _globals['_MODELSIGNATURE_PORT']._serialized_start=1906
+  _globals['_MODELSIGNATURE_PORT']._serialized_end=2022
+  _globals['_GETSTATUSREQUEST']._serialized_start=2024
+  _globals['_GETSTATUSREQUEST']._serialized_end=2042
+  _globals['_GETSTATUSRESPONSE']._serialized_start=2044
+  _globals['_GETSTATUSRESPONSE']._serialized_end=2103
+  _globals['_COORDINATORSERVICE']._serialized_start=2106
+  _globals['_COORDINATORSERVICE']._serialized_end=2595
 # @@protoc_insertion_point(module_scope)

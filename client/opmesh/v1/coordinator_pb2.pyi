@@ -88,7 +88,7 @@ class ReadRequest(_message.Message):
     def __init__(self, graph: _Optional[bytes] = ..., position: _Optional[bytes] = ..., skip: _Optional[int] = ..., shard_index: _Optional[int] = ..., shard_count: _Optional[int] = ..., strict: bool = ...) -> None: ...
 
 class ReadResponse(_message.Message):
-    __slots__ = ("size", "tensors", "more", "chunk", "error", "position", "stats", "warnings")
+    __slots__ = ("size", "tensors", "more", "chunk", "error", "position", "stats", "warnings", "in_flight")
     SIZE_FIELD_NUMBER: _ClassVar[int]
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
@@ -97,6 +97,7 @@ class ReadResponse(_message.Message):
     POSITION_FIELD_NUMBER: _ClassVar[int]
     STATS_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    IN_FLIGHT_FIELD_NUMBER: _ClassVar[int]
     size: int
     tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.NamedTensor]
     more: bool
@@ -105,7 +106,8 @@ class ReadResponse(_message.Message):
     position: bytes
     stats: _containers.RepeatedCompositeFieldContainer[StageStats]
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, size: _Optional[int] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., chunk: _Optional[bytes] = ..., error: _Optional[_Union[ErrorDetail, _Mapping]] = ..., position: _Optional[bytes] = ..., stats: _Optional[_Iterable[_Union[StageStats, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+    in_flight: str
+    def __init__(self, size: _Optional[int] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., chunk: _Optional[bytes] = ..., error: _Optional[_Union[ErrorDetail, _Mapping]] = ..., position: _Optional[bytes] = ..., stats: _Optional[_Iterable[_Union[StageStats, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., in_flight: _Optional[str] = ...) -> None: ...
 
 class StageStats(_message.Message):
     __slots__ = ("name", "op", "counts", "workers")

@@ -12,6 +12,8 @@ from urllib.parse import unquote
 
 import grpc
 from grpc import StatusCode
+from grpc_health.v1.health_pb2 import HealthCheckRequest
+from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from opmesh import _wire
 from opmesh._errors import Error
@@ -37,6 +39,7 @@ class Member:
     """One stay of a worker in the cluster. If it joins again, it is a new member that holds no state."""
 
     info: WorkerInfo
+    channel: grpc.Channel
     stub: WorkerServiceStub
     hang_up: Callable[[], object]
     lost: Cancellation = field(default_factory=Cancellation)
@@ -103,14 +106,11 @@ class Cluster(MembershipServiceServicer):
             self._changed.wait_for(lambda: self.snapshot is not before, HEARTBEAT_SECONDS)
             return self.snapshot
 
-    def watch(self) -> None:
-        """Drop the workers that fall silent. Never returns."""
-        while True:
-            time.sleep(HEARTBEAT_SECONDS / 2)
-            with self._changed:
-                members = [self.snapshot.members[name] for name in roster.silent(self._last_heard, time.monotonic())]
-            for member in members:
-                self._drop(member, f"it sent no heartbeat for {SILENCE_SECONDS:.0f} s")
+    def drop_silent(self) -> None:
+        with self._changed:
+            members = [self.snapshot.members[name] for name in roster.silent(self._last_heard, time.monotonic())]
+        for member in members:
+            self._drop(member, f"there was no heartbeat for {SILENCE_SECONDS:.0f} s")
 
     @streaming_handler
     def Join(self, requests: Iterator[JoinRequest], rpc: grpc.ServicerContext) -> Iterator[JoinResponse]:
@@ -118,8 +118,9 @@ class Cluster(MembershipServiceServicer):
         when_ended(rpc, lambda: self._drop(member, "its connection closed"))
         yield JoinResponse(name=member.name, task=task)
         for _ in requests:
+            answers = _answers(member.channel)  # A link can fail in one direction only.
             with self._changed:
-                if self.snapshot.members.get(member.name) is member:
+                if answers and self.snapshot.members.get(member.name) is member:
                     self._last_heard[member.name] = time.monotonic()
             yield JoinResponse()
 
@@ -127,6 +128,12 @@ class Cluster(MembershipServiceServicer):
         # A peer reads "ipv4:10.0.0.5:41234", or "ipv6:%5B::1%5D:41234".
         host = request.host or unquote(rpc.peer()).partition(":")[2].rpartition(":")[0]
         address = f"{host}:{request.port}"
+        channel = _wire.open_channel(address)
+        if not _answers(channel):
+            remedy = "give the worker a --listen or --advertise address that the coordinator and the others can reach"
+            raise Error(
+                StatusCode.FAILED_PRECONDITION, f"the coordinator cannot reach this worker at {address}", remedy
+            )
         with self._changed:
             task = roster.choose_task(request, self._last_heard, time.monotonic())
             name = worker_name(request.job, request.replica, task)
@@ -134,7 +141,7 @@ class Cluster(MembershipServiceServicer):
                 self._drop(self.snapshot.members[name], "it fell silent, and another worker took its name")
             devices = {f"{name}/device:{local}": device for local, device in request.devices.items()}
             info = WorkerInfo(name=name, address=address, devices=devices, pid=request.pid, ops=request.ops)
-            member = Member(info, WorkerServiceStub(_wire.open_channel(address)), rpc.cancel)
+            member = Member(info, channel, WorkerServiceStub(channel), rpc.cancel)
             self.snapshot = Snapshot({**self.snapshot.members, name: member})
             self._last_heard[name] = time.monotonic()
             self._changed.notify_all()
@@ -155,3 +162,11 @@ class Cluster(MembershipServiceServicer):
             self._changed.notify_all()
         _log.warning("worker %s was lost: %s", member.name, why)
         member.hang_up()
+
+
+def _answers(channel: grpc.Channel) -> bool:
+    try:
+        HealthStub(channel).Check(HealthCheckRequest(), SILENCE_SECONDS / 2)
+    except grpc.RpcError as failure:
+        return failure.code() is StatusCode.RESOURCE_EXHAUSTED  # Busy, but there.
+    return True

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import time
+
 from opmesh.v1 import coordinator_pb2, coordinator_pb2_grpc, worker_pb2, worker_pb2_grpc
 from opmesh_server.coordinator.cluster import Cluster
 from opmesh_server.coordinator.service import CoordinatorService
-from opmesh_server.serving.server import Server
+from opmesh_server.serving.server import HEARTBEAT_SECONDS, Server
 
 
 class Coordinator:
@@ -27,7 +29,9 @@ class Coordinator:
 
     def serve(self) -> None:
         """Never returns."""
-        self._cluster.watch()
+        while True:
+            time.sleep(HEARTBEAT_SECONDS / 2)
+            self._cluster.drop_silent()
 
     def stop(self) -> None:
         self._server.stop()

@@ -71,10 +71,15 @@ class CoordinatorService(CoordinatorServiceServicer):
         warnings = placement.assignment.warnings(request.strict)
         members = [cluster.members[name] for name in dict.fromkeys(map(worker_of, placement.devices))]
         responses = Dispatch(members, _cancelled_with(rpc)).read(request)
-        first = first_message(responses)
-        first.warnings.extend(warnings)
-        yield first
-        yield from responses
+        try:
+            first = first_message(responses)
+            first.warnings.extend(warnings)
+            yield first
+            yield from responses
+        except _wire.WorkerLost:
+            if rpc.is_active():
+                self._cluster.after_loss(cluster)  # Or the client's next try could meet the same worker.
+            raise
 
     @unary_handler
     def Plan(self, request: messages.PlanRequest, rpc: grpc.ServicerContext) -> messages.PlanResponse:

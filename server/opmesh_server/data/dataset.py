@@ -5,9 +5,9 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from grpc import StatusCode
 
@@ -16,8 +16,10 @@ from opmesh._errors import Error, invalid
 from opmesh_server.data.statistics import Statistics, combined
 from opmesh_server.ops.core.context import current_context
 from opmesh_server.ops.core.definition import Effect, Kernel, OpDef, Operator
-from opmesh_server.ops.core.shapes import scalar_shapes
+from opmesh_server.ops.core.draws import Dice, mix
+from opmesh_server.ops.core.shapes import scalar_item, scalar_shapes
 from opmesh_server.ops.core.vectorizing import PerElement
+from opmesh_server.values import limits
 from opmesh_server.values.block import Block
 from opmesh_server.values.tensors import Value
 
@@ -39,6 +41,9 @@ class Dataset(ABC):
 
     def __init__(self, op: Operator, *arguments: Value) -> None:
         self.op, self.arguments = op, arguments
+        below = (argument.depth for argument in arguments if isinstance(argument, Dataset))
+        self.depth: int = 1 + max(below, default=0)
+        limits.DEPTH.check(self.depth, "the chain of dataset stages")
 
     @property
     def inputs(self) -> list[Dataset]:
@@ -53,9 +58,27 @@ class Dataset(ABC):
         return max([self.op.effect, *(dataset.effect for dataset in self.inputs)])
 
     @cached_property
+    def is_random(self) -> bool:
+        return self.op.is_random or any(dataset.is_random for dataset in self.inputs)
+
+    @cached_property
     def splittable_source(self) -> Source | None:
         """The source, if only element-wise stages lie between it and this dataset."""
-        return self.inputs[0].splittable_source if self.is_elementwise else None
+        # What a stage draws depends on an element's position in its input, which a split does not know.
+        return self.inputs[0].splittable_source if self.is_elementwise and not self.is_random else None
+
+    def given(self, port_name: str) -> list[Value]:
+        return [self.arguments[at] for at in self.op.input_positions(port_name)]
+
+    def setting(self, port_name: str, default: int = 0) -> int:
+        """The value of a scalar input, or the default if this version of the op has no such input."""
+        return next((scalar_item(value, port_name) for value in self.given(port_name)), default)
+
+    def positive_setting(self, port_name: str) -> int:
+        value = self.setting(port_name)
+        if value <= 0:
+            raise invalid(f"its {port_name.replace('_', ' ')} is {value}", "use 1 or more")
+        return value
 
     def file_sizes(self) -> list[tuple[str, int]]:
         """The files that it is known to read."""
@@ -85,6 +108,9 @@ class Source(Dataset):
     def cut(self, start: Position, size: int) -> Position:
         """The end of a split of about `size` elements. It lies after `start`, and within the bounds."""
 
+    def describe(self, position: Position) -> str:
+        return f"element {position[0]}"
+
     @abstractmethod
     def iterator_between(self, start: Position, stop: Position) -> DatasetIterator: ...
 
@@ -98,9 +124,28 @@ class Scope:
 
     # Set if a stage changes state. Every stage then takes one element at a time, so effects keep TensorFlow's order.
     lockstep: bool = False
+    seed: int = 0  # All that is random and has no seed of its own follows from this.
+    epoch: int = 0  # How often the stages after this point have opened it before.
+    place: int = 0  # Tells apart the datasets that a function makes of different elements.
+    # The random stages, numbered as they are first opened. Their names differ between equal pipelines.
+    _numbers: dict[Operator, int] = field(default_factory=dict)
 
     def open(self, dataset: Dataset) -> DatasetIterator:
         return dataset.iterator(self)
+
+    def in_epoch(self, epoch: int) -> Self:
+        return replace(self, epoch=epoch)
+
+    def dice(self, dataset: Dataset) -> Dice:
+        """Ask when the iterator is made, not when it is first read, which a restore may do in another order."""
+        if not dataset.is_random:
+            return Dice()
+        number = self._numbers.setdefault(dataset.op, len(self._numbers))
+        return Dice(self.seed, mix(self.place, number, self.epoch))
+
+    def within(self, dice: Dice) -> Scope:
+        """For the dataset that a function made of one element."""
+        return Scope(self.lockstep, self.seed, place=mix(dice.place, dice.position))
 
 
 class DatasetIterator(ABC):
@@ -123,7 +168,10 @@ class DatasetIterator(ABC):
             if self._has_ended:
                 return None
             current_context().raise_if_cancelled()
-            block = self._read(limit)
+            try:
+                block = self._read(limit)
+            except MemoryError as error:
+                raise self._op.blame(error) from None
             if block is None:
                 self.close()
             else:
@@ -144,7 +192,7 @@ class DatasetIterator(ABC):
             state: State = {"counts": dict(self._counts), "released": self._released}
             if not self._has_ended:
                 state["position"] = self._get_position()
-                state["inputs"] = [iterator.get_state() for iterator in self._inputs]
+                state["inputs"] = self._input_states()
             return state
 
     def set_state(self, state: State) -> None:
@@ -167,6 +215,9 @@ class DatasetIterator(ABC):
     def _set_position(self, position: Any) -> None:
         return None
 
+    def _input_states(self) -> list[State]:
+        return [iterator.get_state() for iterator in self._inputs]
+
     def _restore_inputs(self, states: list[State]) -> None:
         for iterator, state in zip(self._inputs, states, strict=True):
             iterator.set_state(state)
@@ -185,9 +236,16 @@ class DatasetIterator(ABC):
         del self._inputs[keep:]
 
 
+class Interruption(Error):
+    """A failure of the machinery that reads a dataset, whatever its code."""
+
+
+_INTERRUPTING_CODES = (StatusCode.CANCELLED, StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED)
+
+
 def is_interruption(error: Error) -> bool:
     """Whether the error is about the run and not about an element. No stage may swallow such an error."""
-    return error.code in (StatusCode.CANCELLED, StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED)
+    return isinstance(error, Interruption) or error.code in _INTERRUPTING_CODES
 
 
 def as_dataset(value: Value) -> Dataset:
@@ -228,6 +286,11 @@ def dataset_op(
 
 def made_by(kind: Callable[..., Dataset]) -> Callable[[Operator], Kernel]:
     return lambda op: lambda *arguments: kind(op, *arguments)
+
+
+def part_of(op: Operator, role: str) -> Operator:
+    """For an op that is two stages in one: the first of them, which has statistics of its own."""
+    return replace(op, node=replace(op.node, name=f"{op.name}/{role}"))
 
 
 def require_dtypes(what: str, actual: Sequence[DType], expected: Sequence[DType]) -> None:

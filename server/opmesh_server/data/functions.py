@@ -2,29 +2,42 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
 
 from grpc import StatusCode
 
+from opmesh._dtypes import DType
 from opmesh._errors import Error
-from opmesh_server.data.dataset import MAX_BLOCK_BYTES, MAX_BLOCK_ROWS, Dataset, Scope, require_dtypes
+from opmesh_server.data.dataset import MAX_BLOCK_BYTES, MAX_BLOCK_ROWS, Scope, require_dtypes
 from opmesh_server.data.pacer import Pacer
+from opmesh_server.ops.control_flow import WHILE_OPS
 from opmesh_server.ops.core.context import current_context
 from opmesh_server.ops.core.definition import Operator
-from opmesh_server.ops.core.program import Callee, Linker
+from opmesh_server.ops.core.draws import Dice, for_rows
+from opmesh_server.ops.core.program import Callee, Linker, Program
 from opmesh_server.ops.core.spec import Spec
 from opmesh_server.values import rows
 from opmesh_server.values.block import Block
 from opmesh_server.values.rows import Group, Groups
 from opmesh_server.values.tensors import Value
 
+T = TypeVar("T")
 
-def link_element_function(attr: str) -> Callable[[Operator, Linker], Mapping[str, Callee]]:
+# Ten times what a block should take.
+_PATIENCE_SECONDS = 1.0
+
+
+def link_element_function(
+    attr: str, captures_port: str = "other_arguments"
+) -> Callable[[Operator, Linker], Mapping[str, Callee]]:
     """The function takes an element's components, of any shape, and then the node's captured inputs."""
 
     def link(op: Operator, linker: Linker) -> Mapping[str, Callee]:
-        captures = [op.inputs[at] for at in op.input_positions("other_arguments")]
+        captures = [op.inputs[at] for at in op.input_positions(captures_port)]
         dtypes = list(linker.function(op.attrs[attr]).parameters.values())
         components = [Spec(dtype) for dtype in dtypes[: len(dtypes) - len(captures)]]
         return {attr: linker.link(op.attrs[attr], [*components, *captures])}
@@ -35,27 +48,29 @@ def link_element_function(attr: str) -> Callable[[Operator, Linker], Mapping[str
 class ElementFunction:
     """One node's function. It is shared by all the node's datasets, and learns a good block size for them."""
 
-    def __init__(self, op: Operator) -> None:
-        (self.callee,) = op.callees.values()
-        self._op = op
+    def __init__(self, op: Operator, attr: str = "") -> None:
+        """`attr` chooses among the functions of a node that has several."""
+        (self.callee,) = [op.callees[attr]] if attr else op.callees.values()
+        self._op, self._captures_port = op, f"{attr}_other_arguments" if attr else "other_arguments"
+        self._may_loop = _has_loop(self.callee.program)
         self._pacer = Pacer(size=16, max_size=MAX_BLOCK_ROWS, target_seconds=0.1, target_bytes=MAX_BLOCK_BYTES)
 
-    def bind(self, source: Dataset, arguments: Sequence[Value]) -> list[Value]:
+    def bind(self, dtypes: Sequence[DType], arguments: Sequence[Value]) -> list[Value]:
         """Check that the function suits its input, and return the captures among the node's arguments."""
-        captures = [arguments[at] for at in self._op.input_positions("other_arguments")]
+        captures = [arguments[at] for at in self._op.input_positions(self._captures_port)]
         taken = [spec.dtype for spec in self.callee.program.parameter_specs]
-        require_dtypes("its input gives", source.dtypes, taken[: len(taken) - len(captures)])
+        require_dtypes("its input gives", dtypes, taken[: len(taken) - len(captures)])
         return captures
 
     def block_size(self, scope: Scope) -> int:
         return 1 if scope.lockstep else self._pacer.size
 
-    def apply_to_prefix(self, block: Block, captures: Sequence[Value]) -> Block:
+    def apply_to_prefix(self, block: Block, captures: Sequence[Value], dice: Dice) -> Block:
         """The results for one or more of the block's first elements. Raises only if the very first one fails."""
         while block.size > 1:
             started = time.perf_counter()
             try:
-                results = self._apply_to_all(block, captures)
+                results = self._rolling(dice, block.size, self._apply_in_time, block, captures)
             except Exception:
                 # Some element fails. Smaller parts deliver those before it, and then it is run on its own.
                 current_context().raise_if_cancelled()
@@ -65,23 +80,47 @@ class ElementFunction:
                 self._pacer.record(block.size, time.perf_counter() - started, max(block.nbytes, results.nbytes))
                 return results
         started = time.perf_counter()
-        results = Block.from_groups(rows.from_elements([self.apply(block.element(0), captures)]))
+        results = Block.from_groups(rows.from_elements([self.apply(block.element(0), captures, dice)]))
         self._pacer.record(1, time.perf_counter() - started, max(block.nbytes, results.nbytes))
         return results
 
-    def apply(self, element: Sequence[Value], captures: Sequence[Value]) -> Sequence[Value]:
+    def apply(self, element: Sequence[Value], captures: Sequence[Value], dice: Dice) -> Sequence[Value]:
         try:
-            return self.callee(*element, *captures)
+            return self._rolling(dice, 1, self.callee, *element, *captures)
         except Exception as error:
             raise self._op.blame(error) from None
+
+    def _rolling(self, dice: Dice, size: int, function: Callable[..., T], *arguments: object) -> T:
+        return dice.roll(size, function, *arguments) if self.callee.program.is_random else function(*arguments)
+
+    def _apply_in_time(self, block: Block, captures: Sequence[Value]) -> Block:
+        """One element that loops for ever must not hold back those before it, which may be all that is wanted."""
+        if not self._may_loop:
+            return self._apply_to_all(block, captures)
+        attempt = replace(current_context())
+        attempt.follow(current_context())
+        timer = threading.Timer(_PATIENCE_SECONDS, attempt.cancel)
+        timer.start()
+        try:
+            return attempt.run(self._apply_to_all, block, captures)
+        finally:
+            timer.cancel()
+            attempt.cancel()
 
     def _apply_to_all(self, block: Block, captures: Sequence[Value]) -> Block:
         results = [
             Group(indices[group.indices], group.values)
             for indices, values in block.groups()
-            for group in self.callee.on_block(len(indices), [*values, *captures])
+            for group in for_rows(indices, self.callee.on_block, len(indices), [*values, *captures])
         ]
         return Block.from_groups(Groups(results))
+
+
+def _has_loop(program: Program) -> bool:
+    return any(
+        step.op.node.op in WHILE_OPS or any(_has_loop(callee.program) for callee in step.op.callees.values())
+        for step in program.steps
+    )
 
 
 def recoded(error: Error, code: StatusCode) -> Error:

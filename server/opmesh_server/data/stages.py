@@ -24,16 +24,21 @@ from opmesh_server.ops.core.shapes import scalar_item
 from opmesh_server.values.block import Block
 from opmesh_server.values.tensors import Tensor, Value
 
+# More elements than any stream reaches. A prime, so that the epochs of nested repeats differ in their lowest bits too.
+ENDLESS = (1 << 89) - 1
+
+
+def count_of(dataset: Dataset) -> int:
+    given = dataset.setting("count")
+    return given if given >= 0 else ENDLESS
+
 
 class _Counted(Dataset):
-    """A stage with a count, of which a negative one means "no end"."""
-
     def __init__(
         self, open_iterator: Callable[[_Counted, Scope], DatasetIterator], op: Operator, source: Dataset, count: Tensor
     ) -> None:
         super().__init__(op, source, count)
-        given = scalar_item(count, "count")
-        self.count: int = given if given >= 0 else 1 << 80
+        self.count = count_of(self)
         self._open_iterator = open_iterator
 
     def iterator(self, scope: Scope) -> DatasetIterator:
@@ -43,7 +48,7 @@ class _Counted(Dataset):
 class _CountingDown(DatasetIterator):
     def __init__(self, dataset: _Counted, scope: Scope) -> None:
         super().__init__(dataset, scope.open(dataset.inputs[0]))
-        self._left = dataset.count
+        self._left = self._count = dataset.count
 
     def _get_position(self) -> int:
         return self._left
@@ -65,7 +70,7 @@ class _SkipIterator(_CountingDown):
             try:
                 block = self._inputs[0].read(min(self._left, MAX_BLOCK_ROWS))
             except Error:
-                self.close()  # TensorFlow gives up on an input that fails while being skipped.
+                self._left = self._count  # After an error, TensorFlow skips the whole count again.
                 raise
             if block is None:
                 return None
@@ -73,29 +78,33 @@ class _SkipIterator(_CountingDown):
         return self._inputs[0].read(limit)
 
 
-class _RepeatIterator(DatasetIterator):
-    def __init__(self, dataset: _Counted, scope: Scope) -> None:
-        self._open_input = partial(scope.open, dataset.inputs[0])
-        super().__init__(dataset, self._open_input())
-        self._epochs_left, self._epoch_is_empty = dataset.count, True
+class RepeatIterator(DatasetIterator):
+    def __init__(self, dataset: Dataset, scope: Scope, repeated: Dataset | None = None) -> None:
+        super().__init__(dataset)
+        self._scope, self._repeated, self._count = scope, repeated or dataset.inputs[0], count_of(dataset)
+        self._begin(0)
+
+    def _begin(self, epoch: int) -> None:
+        self._release_inputs()
+        self._inputs.append(self._scope.in_epoch(self._scope.epoch * self._count + epoch).open(self._repeated))
+        self._epoch, self._epoch_is_empty = epoch, True
 
     def _read(self, limit: int) -> Block | None:
-        while self._epochs_left:
+        while self._epoch < self._count:
             was_empty, self._epoch_is_empty = self._epoch_is_empty, False
             if block := self._inputs[0].read(limit):
                 return block
             if was_empty:
                 break  # Or repeating nothing for ever would hang.
-            self._release_inputs()
-            self._inputs.append(self._open_input())
-            self._epochs_left, self._epoch_is_empty = self._epochs_left - 1, True
+            self._begin(self._epoch + 1)
         return None
 
     def _get_position(self) -> tuple[int, bool]:
-        return self._epochs_left, self._epoch_is_empty
+        return self._epoch, self._epoch_is_empty
 
     def _set_position(self, position: tuple[int, bool]) -> None:
-        self._epochs_left, self._epoch_is_empty = position
+        self._begin(position[0])
+        self._epoch_is_empty = position[1]
 
 
 class Shard(Dataset):
@@ -114,9 +123,18 @@ class _ShardIterator(DatasetIterator):
         super().__init__(dataset, scope.open(dataset.inputs[0]))
         self._count: int = dataset.count
         self._until_next: int = dataset.index
+        self._index: int = dataset.index
+
+    def _read_input(self, limit: int) -> Block | None:
+        try:
+            return self._inputs[0].read(limit)
+        except Error:
+            if self._until_next:  # After an error, TensorFlow passes over the others' elements again.
+                self._until_next = self._count - 1 if self._counts["elements"] else self._index
+            raise
 
     def _read(self, limit: int) -> Block | None:
-        while block := self._inputs[0].read(self._until_next + (limit - 1) * self._count + 1):
+        while block := self._read_input(self._until_next + (limit - 1) * self._count + 1):
             own = np.arange(self._until_next, block.size, self._count)
             self._until_next = (self._until_next - block.size) % self._count
             if own.size:
@@ -128,6 +146,27 @@ class _ShardIterator(DatasetIterator):
 
     def _set_position(self, position: int) -> None:
         self._until_next = position
+
+
+class ReaderShard(Shard):
+    """One reader's part of a stream. An error holds a position as an element does, so it goes to one reader only."""
+
+    def iterator(self, scope: Scope) -> DatasetIterator:
+        return _ReaderShardIterator(self, scope)
+
+
+class _ReaderShardIterator(_ShardIterator):
+    def _read_input(self, limit: int) -> Block | None:
+        while True:
+            try:
+                return self._inputs[0].read(limit)
+            except Error as error:
+                if is_interruption(error):
+                    raise
+                is_own, self._until_next = not self._until_next, (self._until_next - 1) % self._count
+                if is_own:
+                    raise
+                limit -= 1
 
 
 class Concatenate(Dataset):
@@ -174,14 +213,27 @@ OPS = (
         for op_type, iterator in (
             ("TakeDataset", _TakeIterator),
             ("SkipDataset", _SkipIterator),
-            ("RepeatDataset", _RepeatIterator),
+            ("RepeatDataset", RepeatIterator),
         )
     ),
     SHARD,
     dataset_op("ConcatenateDataset", "input_dataset: variant, another_dataset: variant", made_by(Concatenate)),
     dataset_op("IgnoreErrorsDataset", "input_dataset: variant", made_by(IgnoreErrors)),
     # These only tune TensorFlow's own runtime. Every stream here reads ahead, and keeps its order.
-    dataset_op("PrefetchDataset", "input_dataset: variant, buffer_size: int64", _create_unchanged),
-    dataset_op("OptionsDataset", "input_dataset: variant", _create_unchanged),
-    dataset_op("ModelDataset", "input_dataset: variant", _create_unchanged),
+    *(
+        dataset_op(op_type, f"input_dataset: variant, {settings}", _create_unchanged)
+        for op_type, settings in (
+            ("PrefetchDataset", "buffer_size: int64"),
+            ("OptionsDataset", ""),
+            ("ModelDataset", ""),
+            ("FinalizeDataset", ""),
+            ("NonSerializableDataset", ""),
+            ("RewriteDataset", "rewrite_name: string"),
+            ("OptimizeDataset", "optimizations: string"),
+            ("OptimizeDatasetV2", "enabled: string, disabled: string, by_default: string"),
+            ("MaxIntraOpParallelismDataset", "max_intra_op_parallelism: int64"),
+            ("PrivateThreadPoolDataset", "num_threads: int64"),
+            ("AssertNextDataset", "transformations: string"),
+        )
+    ),
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -10,15 +11,18 @@ from opmesh._dtypes import DType
 from opmesh._errors import Error, invalid, unimplemented
 from opmesh_server.data import stages
 from opmesh_server.data.checkpoint import PositionCodec, damaged_position
-from opmesh_server.data.dataset import Dataset, as_dataset
-from opmesh_server.data.splits import Lane, SpreadingScope, read_item
+from opmesh_server.data.dataset import Dataset, DatasetIterator, as_dataset
+from opmesh_server.data.merging import SpreadingScope
+from opmesh_server.data.splits import Lane, Spread, read_item
 from opmesh_server.data.statistics import Statistics
 from opmesh_server.graph.model import Edge, Graph, Node
 from opmesh_server.graph.passes import pipeline_result
 from opmesh_server.ops.core.definition import Effect, Operator
+from opmesh_server.ops.core.draws import fresh_seed, mix
 from opmesh_server.ops.core.program import Program
 from opmesh_server.runtime.interpreter import interpret
-from opmesh_server.values.block import Block
+from opmesh_server.values.block import Block, Column
+from opmesh_server.values.composite import merged
 
 
 def require_pipeline(graph: Graph) -> Edge:
@@ -32,6 +36,11 @@ def build_dataset(program: Program) -> Dataset:
     return as_dataset(interpret(program, ())[0])
 
 
+def _merged(variants: Column) -> Column:
+    """A client gets one sparse or ragged tensor for each element, however it was batched."""
+    return np.array([merged(variants[row]) for row in range(len(variants))], object)
+
+
 class Stream:
     def __init__(
         self,
@@ -40,31 +49,46 @@ class Stream:
         shard: tuple[int, int] | None,
         open_lanes: Callable[[bytes], Sequence[Lane]],
     ) -> None:
-        if {DType.variant, DType.resource} & set(dataset.dtypes):
+        if DType.resource in dataset.dtypes:
             raise unimplemented(f"its elements hold {list(dataset.dtypes)}", "map them to plain tensors")
+        self._seed = fresh_seed() if dataset.is_random else 0
         if shard:
+            self._seed = mix(*fingerprint.encode())  # The readers must cut their parts from one and the same order.
             op = Operator(Node("reader_shard", "ShardDataset"), stages.SHARD)
-            dataset = stages.Shard(op, dataset, np.int64(shard[1]), np.int64(shard[0]))
+            dataset = stages.ReaderShard(op, dataset, np.int64(shard[1]), np.int64(shard[0]))
             fingerprint += f"/{shard[0]}/{shard[1]}"
+        self._dtypes = dataset.dtypes
         self._changes_state = dataset.effect is Effect.WRITES
         self._codec = PositionCodec.of(fingerprint, dataset)
-        self._iterator = SpreadingScope(self._changes_state, open_lanes=open_lanes).open(dataset)
+        self._spreads: dict[Dataset, Spread] = {}
+        scope = partial(SpreadingScope, self._changes_state, open_lanes=open_lanes, spreads=self._spreads)
+        self._open: Callable[[int], DatasetIterator] = lambda seed: scope(seed).open(dataset)
+        self._iterator: DatasetIterator = self._open(self._seed)
 
     def seek(self, position: bytes, skip: int) -> None:
         if position:
             try:
-                self._iterator.set_state(self._codec.decode(position))
+                self._seed, state = self._codec.decode(position)
+                self._iterator = self._open(self._seed)
+                self._iterator.set_state(state)
             except (ValueError, KeyError, TypeError, IndexError):
                 raise damaged_position() from None
         while skip > 0 and (item := read_item(self._iterator, skip)):
             skip -= item.size if isinstance(item, Block) else 1
 
     def read(self) -> Block | Error | None:
-        return read_item(self._iterator, 1) if self._changes_state else read_item(self._iterator)
+        item = read_item(self._iterator, 1) if self._changes_state else read_item(self._iterator)
+        if not isinstance(item, Block) or DType.variant not in self._dtypes:
+            return item
+        columns = zip(item.columns, self._dtypes, strict=True)
+        return Block(item.size, [_merged(column) if dtype is DType.variant else column for column, dtype in columns])
 
     def position(self) -> bytes:
         """Empty if the pipeline changes variables: running it again would not give the same elements."""
-        return b"" if self._changes_state else self._codec.encode(self._iterator.get_state())
+        return b"" if self._changes_state else self._codec.encode(self._seed, self._iterator.get_state())
+
+    def in_flight(self) -> str:
+        return " and ".join(spread.describe() for spread in self._spreads.values())
 
     def statistics(self) -> Statistics:
         return self._iterator.statistics()

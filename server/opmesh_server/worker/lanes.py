@@ -36,7 +36,7 @@ class RemoteLane:
     """The worker holds the dataset as long as the call lasts. The call's flow control bounds what it reads ahead."""
 
     def __init__(self, worker: str, address: str, graph: bytes) -> None:
-        self._worker, self._graph = worker, graph
+        self.worker, self._graph = worker, graph
         self._requests: SimpleQueue[ReadSplitsRequest | None] = SimpleQueue()
         self._responses = peer(address).ReadSplits(iter(self._requests.get, None))
         self._context = current_context()
@@ -47,7 +47,7 @@ class RemoteLane:
         self._graph = b""
 
     def receive(self) -> Part:
-        with calling(self._worker):
+        with calling(self.worker):
             head = first_message(self._responses)
             tensors = _chunks.from_messages(head, self._responses)
         statistics = _statistics(head.stats)

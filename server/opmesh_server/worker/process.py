@@ -23,6 +23,7 @@ from opmesh_server.worker.service import WorkerService
 
 _WILDCARD_HOSTS = ("0.0.0.0", "[::]")
 _RETRY_SECONDS = 0.2
+_PASSING_REFUSALS = (StatusCode.ALREADY_EXISTS, StatusCode.FAILED_PRECONDITION)
 _log = logging.getLogger(__name__)
 
 
@@ -67,8 +68,8 @@ class Worker:
             except grpc.RpcError as failure:
                 refusal = _wire.reported_error(failure)
                 has_joined = self._introduction.HasField("previous_task")
-                # After a broken link, the name may be held for a moment by this worker's own former self.
-                if refusal and not (has_joined and refusal.code is StatusCode.ALREADY_EXISTS):
+                # After a broken link it may not be reachable yet, or its own former self may still hold its name.
+                if refusal and not (has_joined and refusal.code in _PASSING_REFUSALS):
                     raise refusal from None
                 _log.warning("lost the coordinator at %s (%s); joining again", self._coordinator, failure.details())
             self._server.set_healthy(False)

@@ -32,6 +32,7 @@ from opmesh_server.runtime.engine import Compiled
 from opmesh_server.runtime.scheduler import Schedule
 from opmesh_server.serving.cache import Cache, digest
 from opmesh_server.serving.calls import first_message, streaming_handler, unary_handler, when_ended
+from opmesh_server.values.block import Block
 from opmesh_server.values.codec import pack_value, unpack_value
 from opmesh_server.values.resources import Resources
 from opmesh_server.values.tensors import Value
@@ -111,16 +112,15 @@ class WorkerService(WorkerServiceServicer):
         shard = (read.shard_index, read.shard_count) if read.shard_count else None
         stream = context.run(Stream, dataset, pipeline.fingerprint, shard, open_lanes)
         context.run(stream.seek, read.position, read.skip)
-        yield from item_messages(
-            ReadResponse(position=context.run(stream.position)), None, context.run(stream.statistics)
-        )
-        while True:
-            item = context.run(stream.read)
-            yield from item_messages(
-                ReadResponse(position=context.run(stream.position)), item, context.run(stream.statistics)
-            )
-            if item is None:
-                return
+
+        def report(item: Block | Error | None) -> Iterator[ReadResponse]:
+            head = ReadResponse(position=stream.position(), in_flight=stream.in_flight())
+            return item_messages(head, item, stream.statistics())
+
+        yield from context.run(report, None)
+        while item := context.run(stream.read):
+            yield from context.run(report, item)
+        yield from context.run(report, None)
 
     @streaming_handler
     def ReadSplits(

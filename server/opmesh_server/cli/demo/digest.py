@@ -6,7 +6,6 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from opmesh import Client
 from opmesh_server.cli.demo import graphs
@@ -54,8 +53,7 @@ def digest_on(client: Client, lines: Sequence[bytes]) -> Digest:
             tally.add(kind, words, phrases)
             progress.elements += 1
     # Given no lines, no worker runs the stages, and they report nothing.
-    idle: dict[str, Any] = {"filtered_elements": 0, "dropped_elements": 0, "workers": []}
-    filtering, describing = (stream.stats().get(stage, idle) for stage in ("with_words", "describe"))
+    filtering, describing = (stream.stats()[stage] for stage in ("with_words", "describe"))
 
     # The last worker, whatever its job is called, to show that a request for a device is met.
     fit = graphs.zipf_fit(device=client.workers()[-1].name)

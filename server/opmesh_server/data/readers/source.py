@@ -77,6 +77,10 @@ class FileSource(Source):
             file, offset = file + 1, 0
         return file, 0
 
+    def describe(self, position: Position) -> str:
+        file, offset = position
+        return f"offset {offset} of '{self.names[file]}'" if file < len(self.names) else "the end"
+
     def _cut_within(self, file: int, start: int, target: int) -> Position:
         with suppress(Error):  # Whoever reads the split meets it too, and reports it.
             for points in self.cut_points(file, start, target):

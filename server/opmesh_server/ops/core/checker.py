@@ -20,10 +20,12 @@ from opmesh_server.ops.core.definition import Effect, Operator
 from opmesh_server.ops.core.factory import OperatorFactory
 from opmesh_server.ops.core.program import Callee, Engine, Program, Step
 from opmesh_server.ops.core.spec import Spec
+from opmesh_server.values import limits
 from opmesh_server.values.tensors import is_tensor
 
 # Tensors of up to this many elements are evaluated while checking, since they may be shapes or axes.
 _SMALL = 64
+_OPAQUE = (DType.variant, DType.resource)
 
 
 class Checker:
@@ -56,6 +58,12 @@ class Checker:
             raise op.blame(error) from None
         return Spec(dtypes[edge.output], attrs["shape"].shape if node.op.startswith("Placeholder") else None)
 
+    def outputs_of(self, node: Node, inputs: Sequence[Spec]) -> Sequence[Spec]:
+        """What is known of one node's outputs, for those who build a graph node by node."""
+        op = self._create(node)
+        Context().run(self._connect, op, inputs, is_certain=False)
+        return op.outputs
+
     def function(self, name: FunctionName) -> Function:
         if name.name not in self.graph.library:
             raise Error(StatusCode.NOT_FOUND, f"the graph has no function '{name.name}'", "send its library too")
@@ -72,6 +80,7 @@ class Checker:
     def _check_function(self, function: Function, arguments: Sequence[Spec]) -> Program:
         if function.name in self._being_checked:
             raise unimplemented(f"function '{function.name}' calls itself", "write the recursion as a While")
+        limits.DEPTH.check(len(self._being_checked) + 1, "the nesting of functions")
         _require_types(function, "arguments", list(function.parameters.values()), arguments)
         parameters = {Edge(name): spec for name, spec in zip(function.parameters, arguments, strict=True)}
         body = Graph(prune_function(function), self.graph.library)
@@ -89,6 +98,10 @@ class Checker:
             for node in nodes:
                 if not self.factory.exists(node.op):
                     users[node.op].append(node.name)
+        if "_Retval" in users:
+            raise invalid(
+                "the graph is a pipeline, whose result cannot be fetched", "read it with `iterate`, not `run`"
+            )
         if users:
             listed = ", ".join(f"{op} (node '{names[0]}')" for op, names in sorted(users.items()))
             raise unimplemented(
@@ -136,6 +149,7 @@ class Checker:
         op.outputs = [Spec(dtype) for port in signature.outputs for dtype in port.dtypes(op.attrs)]
         if op.definition.link:
             op.callees = op.definition.link(op, self)
+            limits.DEPTH.check(op.depth, "the nesting of functions")  # Part of it may have been checked before.
         if verify := op.verify or self.factory.verifiers.get(op.node.op):
             verify(op)
         try:
@@ -144,6 +158,8 @@ class Checker:
             # A function may never be called, or only with other shapes. If it is, the kernel reports the fault.
             if is_certain:
                 raise
+        if is_certain:
+            _refuse_oversized(op)
         _evaluate_if_small(op)
 
     def _infer_shapes(self, op: Operator) -> None:
@@ -154,11 +170,17 @@ class Checker:
             ]
 
 
+def _refuse_oversized(op: Operator) -> None:
+    for spec in op.outputs:
+        if spec.static_shape:
+            limits.check_tensor(spec.dtype, spec.static_shape)
+
+
 def _evaluate_if_small(op: Operator) -> None:
     if op.effect is not Effect.PURE or op.callees or any(spec.value is None for spec in op.inputs):
         return
     for spec in op.outputs:
-        if spec.static_shape is None or math.prod(spec.static_shape) > _SMALL or spec.dtype is DType.variant:
+        if spec.static_shape is None or math.prod(spec.static_shape) > _SMALL or spec.dtype in _OPAQUE:
             return
     try:
         values = op.run([spec.value for spec in op.inputs])

@@ -151,8 +151,8 @@ def _decode(name: str, attr: AttrValue) -> object:
 
 def _checked(name: str, declared: object, value: object) -> object:
     if isinstance(declared, Types):
-        if value not in declared.allowed:
-            raise invalid(f"it does not take {value} as '{name}'", f"use one of {declared}")
+        if not isinstance(value, DType) or value not in declared.allowed:
+            raise invalid(f"it does not take {value!r:.40} as '{name}'", f"use one of {declared}")
         return value
     kind = declared if isinstance(declared, type) else type(declared)
     if type(value) is not kind:
