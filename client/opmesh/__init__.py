@@ -17,6 +17,8 @@ from opmesh._builder.arrays import (
     zeros,
 )
 from opmesh._builder.blocks import BlockScope, block_while
+from opmesh._builder.call import call_op
+from opmesh._builder.columns import parse_example
 from opmesh._builder.control_flow import cond, while_loop
 from opmesh._builder.convert import constant, placeholder
 from opmesh._builder.math import (
@@ -36,7 +38,9 @@ from opmesh._builder.math import (
     tanh,
 )
 from opmesh._builder.placement import colocate_with, device
+from opmesh._builder.random import random_normal, random_uniform
 from opmesh._client import Client, connect
+from opmesh._composite import RaggedValue, SparseValue
 from opmesh._dtypes import DType
 from opmesh._errors import Error, PlacementWarning
 from opmesh._local import local
@@ -44,6 +48,7 @@ from opmesh._lod import LoDTensor
 from opmesh._model import Model
 from opmesh._session import Session
 from opmesh._stream import Stream
+from opmesh._user_op import define_op
 
 bool = DType.bool
 string = DType.string
@@ -73,13 +78,16 @@ __all__ = [
     "Model",
     "Operation",
     "PlacementWarning",
+    "RaggedValue",
     "Session",
+    "SparseValue",
     "Stream",
     "Tensor",
     "Variable",
     "bfloat16",
     "block_while",
     "bool",
+    "call_op",
     "cast",
     "colocate_with",
     "complex64",
@@ -88,6 +96,7 @@ __all__ = [
     "cond",
     "connect",
     "constant",
+    "define_op",
     "device",
     "exp",
     "fill",
@@ -105,7 +114,10 @@ __all__ = [
     "matmul",
     "maximum",
     "minimum",
+    "parse_example",
     "placeholder",
+    "random_normal",
+    "random_uniform",
     "range",
     "reduce_all",
     "reduce_any",

@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 from grpc import StatusCode
@@ -37,7 +38,12 @@ class Stream:
         self._elements: Iterator[Sequence[Any]] = iter(())
         self._is_closed = False
         self._lock = threading.Lock()
-        self._open()
+        for _ in range(_MAX_WORKER_LOSSES - 1):
+            with suppress(_wire.WorkerLost):
+                self._open()
+                break
+        else:
+            self._open()
         warn(self._latest.warnings)
 
     def __iter__(self) -> Self:

@@ -66,8 +66,8 @@ def size(x: TensorLike, out_type: DTypeLike = DType.int32, name: str | None = No
 
 def reshape(x: TensorLike, shape: TensorLike, name: str | None = None) -> Tensor:
     """The elements of `x` in another shape. One size may be -1, for whatever is left."""
-    tensor, sizes = as_tensor(x), _as_sizes(shape, "reshape")
-    output = Output("output", tensor.dtype, _reshaped(tensor.shape, _static_sizes(sizes)))
+    tensor, sizes = as_tensor(x), as_sizes(shape, "reshape")
+    output = Output("output", tensor.dtype, _reshaped(tensor.shape, static_sizes(sizes)))
     return compute("Reshape", [tensor, sizes], {"T": tensor.dtype, "Tshape": sizes.dtype}, output, name=name)
 
 
@@ -123,9 +123,9 @@ def range(
 
 def fill(shape: TensorLike, value: TensorLike, name: str | None = None) -> Tensor:
     """A tensor in which every element is `value`."""
-    sizes, element = _as_sizes(shape, "fill"), as_tensor(value)
+    sizes, element = as_sizes(shape, "fill"), as_tensor(value)
     shapes.require_scalar(element.shape, "the value of fill")
-    result = _static_sizes(sizes)
+    result = static_sizes(sizes)
     if any(size is not None and size < 0 for size in result or ()):
         raise invalid(f"a tensor cannot have the shape {format_shape(result)}", "give sizes that are not negative")
     attrs = {"T": element.dtype, "index_type": sizes.dtype}
@@ -151,7 +151,7 @@ def _measure(op_type: str, x: Tensor, out_type: DTypeLike, result: Shape, name: 
     return compute(op_type, [x], {"T": x.dtype, "out_type": dtype}, Output("output", dtype, result), name=name)
 
 
-def _as_sizes(sizes: TensorLike, user: str) -> Tensor:
+def as_sizes(sizes: TensorLike, user: str) -> Tensor:
     if isinstance(sizes, list | tuple) and any(size is None for size in sizes):
         raise invalid(f"{user} was given a size of None", "use opmesh.shape(x) for sizes that are not yet known")
     vector = as_indices(sizes, f"the shape given to {user}")
@@ -162,7 +162,7 @@ def _as_sizes(sizes: TensorLike, user: str) -> Tensor:
     return vector
 
 
-def _static_sizes(sizes: Tensor) -> Shape:
+def static_sizes(sizes: Tensor) -> Shape:
     """What is known of the numbers in a vector."""
     if (value := static_value(sizes)) is not None:
         return tuple(value.tolist())

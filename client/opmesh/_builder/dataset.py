@@ -8,11 +8,13 @@ from typing import Any, NoReturn
 
 from opmesh import _nest
 from opmesh._attrs import ShapeAttr
+from opmesh._builder import batching, shapes
 from opmesh._builder.apply import apply
 from opmesh._builder.columns import Columns, Defaults
 from opmesh._builder.convert import as_count, as_tensor, constant, static_integer
 from opmesh._builder.files import DATASET_HANDLE, Patterns, read_csv, read_parquet, read_strings
 from opmesh._builder.placement import ANYWHERE, placed
+from opmesh._builder.random import seed_pair
 from opmesh._builder.scope import require_top_level
 from opmesh._builder.serialize import choose_names, in_order, write_graph
 from opmesh._builder.tensor import Tensor, TensorLike, TensorSpec
@@ -141,25 +143,112 @@ class Dataset:
 
     def flat_map(self, function: Callable[..., Dataset], *, name: str | None = None) -> Dataset:
         """The elements of the dataset that `function` gives for each element."""
-        trace, result = self._trace(function, "the function of flat_map")
-        if not isinstance(result, Dataset):
-            raise invalid(
-                f"the function of flat_map returns {result!r:.60}",
-                "return a dataset, such as opmesh.Dataset.from_tensor_slices(x), or use map",
-            )
-        return self._calling("FlatMapDataset", "flat_map", "f", trace.returning([result._handle]), result._spec, name)
+        return self._calling("FlatMapDataset", "flat_map", "f", *self._trace_dataset(function, "flat_map"), name)
+
+    def interleave(
+        self,
+        function: Callable[..., Dataset],
+        cycle_length: TensorLike,
+        block_length: TensorLike = 1,
+        *,
+        name: str | None = None,
+    ) -> Dataset:
+        """Like `flat_map`, but `cycle_length` datasets are open at once, and each gives `block_length` in its turn."""
+        body, spec = self._trace_dataset(function, "interleave")
+        lengths = [_positive(cycle_length, "cycle_length"), _positive(block_length, "block_length")]
+        return self._calling("InterleaveDataset", "interleave", "f", body, spec, name, after_captures=lengths)
+
+    def take_while(self, predicate: Callable[..., TensorLike], *, name: str | None = None) -> Dataset:
+        """The elements before the first for which `predicate` gives False."""
+        trace, result = self._trace(predicate, "the predicate of take_while")
+        body = trace.returning([trace.as_predicate(result)])
+        return self._calling("TakeWhileDataset", "take_while", "predicate", body, self._spec, name)
+
+    def scan(self, initial_state: Any, function: Callable[[Any, Any], Any], *, name: str | None = None) -> Dataset:
+        """A map with a state: `function(state, element)` returns the next state and the new element."""
+        initial = _as_element(initial_state, "scan")
+        state = _nest.flatten(_spec_of(initial))
+        while True:  # Until the state's shapes settle.
+            trace = Trace("the function of scan", [*state, *_nest.flatten(self._spec)])
+            result = trace.call(function, _nest.pack((initial, self._spec), trace.parameters))
+            if not isinstance(result, tuple | list) or len(result) != 2:
+                raise invalid(f"the function of scan returns {result!r:.60}", "return (state, element)")
+            with trace.entered():
+                following, element = (_as_element(part, "scan") for part in result)
+            if not _agree(initial, following):
+                cause = f"the state of scan starts as {_spec_of(initial)} but becomes {_spec_of(following)}"
+                raise invalid(cause, "keep its structure and dtypes; np.int64(0) starts a 64-bit count")
+            relaxed = [*map(_either, state, _nest.flatten(following))]
+            if relaxed == state:
+                break
+            state = relaxed
+        body, spec = trace.returning(_nest.flatten((following, element))), _spec_of(element)
+        attrs: dict[str, Any] = {"Tstate": [part.dtype for part in state], "preserve_cardinality": True}
+        return self._calling("ScanDataset", "scan", "f", body, spec, name, _nest.flatten(initial), **attrs)
 
     def batch(self, batch_size: TensorLike, drop_remainder: bool = False, *, name: str | None = None) -> Dataset:
         """Runs of elements of one shape, stacked along a new first axis. The last may be short, or be dropped."""
-        size = as_count(batch_size, "batch_size")
-        known = static_integer(size)
-        if known is not None and known < 1:
-            raise invalid(f"batch_size is {known}", "give a size of at least 1")
-        rows = known if drop_remainder else None
-        spec = _nest.map_leaves(
-            lambda spec: TensorSpec(spec.dtype, None if spec.shape is None else (rows, *spec.shape)), self._spec
-        )
+        size = _positive(batch_size, "batch_size")
+        spec = batching.batched(self._spec, size, drop_remainder)
         return _stage("BatchDatasetV2", "batch", [self._handle, size, constant(bool(drop_remainder))], spec, name)
+
+    def padded_batch(
+        self,
+        batch_size: TensorLike,
+        padded_shapes: Any = None,
+        padding_values: Any = None,
+        drop_remainder: bool = False,
+        *,
+        name: str | None = None,
+    ) -> Dataset:
+        """Like `batch`, for elements whose sizes differ. By default they are padded with zeros to the batch's largest.
+
+        `padded_shapes` and `padding_values` have an element's structure, or are one value for all its components.
+        A shape is a list, in which None stands for the largest size in the batch.
+        """
+        size, components = _positive(batch_size, "batch_size"), _nest.flatten(self._spec)
+        wanted = batching.for_each_component(self._spec, padded_shapes, "padded_shapes")
+        fillers = batching.for_each_component(self._spec, padding_values, "padding_values")
+        padded = [*map(batching.padded, components, wanted)]
+        paddings = [*map(batching.shape_input, padded), *map(batching.padding_input, padded, fillers)]
+        inputs = [self._handle, size, *paddings, constant(bool(drop_remainder))]
+        spec, attrs = batching.batched(_nest.pack(self._spec, padded), size, drop_remainder), {"N": len(padded)}
+        return _stage("PaddedBatchDatasetV2", "padded_batch", inputs, spec, name, attrs, types_attr="Toutput_types")
+
+    def unbatch(self, *, name: str | None = None) -> Dataset:
+        """The rows of each element."""
+        spec = _nest.map_leaves(batching.unbatched, self._spec)
+        return _stage("UnbatchDataset", "unbatch", [self._handle], spec, name)
+
+    def shuffle(
+        self,
+        buffer_size: TensorLike,
+        seed: int | None = None,
+        reshuffle_each_iteration: bool = True,
+        *,
+        name: str | None = None,
+    ) -> Dataset:
+        """The elements in random order: each is drawn from among the next `buffer_size`."""
+        seeds = [constant(part, DType.int64) for part in seed_pair(seed)]
+        inputs = [self._handle, _positive(buffer_size, "buffer_size"), *seeds]
+        attrs = {"reshuffle_each_iteration": bool(reshuffle_each_iteration)}
+        return _stage("ShuffleDataset", "shuffle", inputs, self._spec, name, attrs)
+
+    def concatenate(self, dataset: Dataset, *, name: str | None = None) -> Dataset:
+        """These elements, and then those of a dataset with the same structure and dtypes."""
+        if not isinstance(dataset, Dataset) or not _agree(self._spec, dataset._spec):
+            raise invalid(f"{dataset!r:.200} cannot follow {self!r:.200}", "give them one structure and equal dtypes")
+        spec = _nest.pack(self._spec, [*map(_either, _nest.flatten(self._spec), _nest.flatten(dataset._spec))])
+        return _stage("ConcatenateDataset", "concatenate", [self._handle, dataset._handle], spec, name)
+
+    def shard(self, num_shards: TensorLike, index: TensorLike, *, name: str | None = None) -> Dataset:
+        """The elements whose position modulo `num_shards` is `index`."""
+        inputs = [self._handle, _positive(num_shards, "num_shards"), as_count(index, "the index of shard")]
+        return _stage("ShardDataset", "shard", inputs, self._spec, name)
+
+    def cache(self, *, name: str | None = None) -> Dataset:
+        """The same elements, kept in memory after the first pass so that a later `repeat` need not compute them."""
+        return _stage("CacheDataset", "cache", [self._handle, constant(b"")], self._spec, name)
 
     def take(self, count: TensorLike, *, name: str | None = None) -> Dataset:
         """The first `count` elements, or all of them if it is -1."""
@@ -216,12 +305,32 @@ class Dataset:
         trace = Trace(description, _nest.flatten(self._spec))
         return trace, trace.call(function, as_arguments(self._spec, trace.parameters))
 
+    def _trace_dataset(self, function: Callable[..., Dataset], user: str) -> tuple[Body, Any]:
+        trace, result = self._trace(function, f"the function of {user}")
+        if not isinstance(result, Dataset):
+            raise invalid(
+                f"the function of {user} returns {result!r:.60}",
+                "return a dataset, such as opmesh.Dataset.from_tensor_slices(x), or use map",
+            )
+        return trace.returning([result._handle]), result._spec
+
     def _calling(
-        self, op_type: str, label: str, function_attr: str, body: Body, spec: Any, name: str | None, **attrs: object
+        self,
+        op_type: str,
+        label: str,
+        function_attr: str,
+        body: Body,
+        spec: Any,
+        name: str | None,
+        before_captures: Sequence[Tensor] = (),
+        after_captures: Sequence[Tensor] = (),
+        **attrs: object,
     ) -> Dataset:
         attrs[function_attr] = body.to_function(label, body.captures)
         attrs["Targuments"] = [tensor.dtype for tensor in body.captures]
-        return _stage(op_type, label, [self._handle, *body.captures], spec, name, attrs)
+        return _stage(
+            op_type, label, [self._handle, *before_captures, *body.captures, *after_captures], spec, name, attrs
+        )
 
     def _counting(self, op_type: str, label: str, count: TensorLike, name: str | None) -> Dataset:
         return _stage(op_type, label, [self._handle, as_count(count, f"the count of {label}")], self._spec, name)
@@ -244,6 +353,24 @@ def _stage(
         **(attrs or {}),
     }
     return Dataset(apply(op_type, inputs, attrs, [DATASET_HANDLE], name=name, label=label).outputs[0], spec)
+
+
+def _positive(value: TensorLike, what: str) -> Tensor:
+    count = as_count(value, what)
+    known = static_integer(count)
+    if known is not None and known < 1:
+        raise invalid(f"{what} is {known}", "give at least 1")
+    return count
+
+
+def _agree(first: Any, second: Any) -> bool:
+    """Whether two elements have one structure and the same dtypes."""
+    dtypes = [[leaf.dtype for leaf in _nest.flatten(element)] for element in (first, second)]
+    return _nest.paths(first) == _nest.paths(second) and dtypes[0] == dtypes[1]
+
+
+def _either(first: TensorSpec, second: Tensor | TensorSpec) -> TensorSpec:
+    return TensorSpec(first.dtype, shapes.either(first.shape, second.shape))
 
 
 def _map_components(value: Any, convert: Callable[[Any], Any]) -> Any:

@@ -1,5 +1,39 @@
 """Datasets: their ops, their iterators, and how a pipeline is spread over workers."""
 
-from opmesh_server.data import batch, files, filter, map, serialize, sources, stages, text_lines
+from opmesh_server.data import (
+    batch,
+    buffered,
+    cardinality,
+    consumers,
+    files,
+    filter,
+    map,
+    padding,
+    parse_examples,
+    readers,
+    scan,
+    serialize,
+    sources,
+    stages,
+    unbatch,
+)
 
-OPS = tuple(op for family in (batch, files, filter, map, serialize, sources, stages, text_lines) for op in family.OPS)
+_FAMILIES = (
+    batch,
+    buffered,
+    cardinality,
+    consumers,
+    files,
+    filter,
+    map,
+    padding,
+    parse_examples,
+    readers,
+    scan,
+    serialize,
+    sources,
+    stages,
+    unbatch,
+)
+
+OPS = tuple(op for family in _FAMILIES for op in family.OPS)

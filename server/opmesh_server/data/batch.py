@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from opmesh._dtypes import DType, format_shape
 from opmesh._errors import Error, invalid
 from opmesh_server.data.cursor import Cursor
-from opmesh_server.data.dataset import Dataset, DatasetIterator, Scope, dataset_op, is_interruption, made_by
+from opmesh_server.data.dataset import (
+    MAX_BLOCK_ROWS,
+    Dataset,
+    DatasetIterator,
+    Scope,
+    dataset_op,
+    is_interruption,
+    made_by,
+    part_of,
+)
+from opmesh_server.data.functions import ElementFunction, link_element_function
+from opmesh_server.data.map import FUNCTION_ATTRS, FUNCTION_INPUTS, Map, verify_map, with_function
 from opmesh_server.ops.core.definition import Operator
-from opmesh_server.ops.core.shapes import scalar_item
-from opmesh_server.values.block import Block
+from opmesh_server.values.block import Block, Column
 from opmesh_server.values.ragged import Ragged
 from opmesh_server.values.tensors import Value
 
@@ -16,22 +28,38 @@ from opmesh_server.values.tensors import Value
 class Batch(Dataset):
     def __init__(self, op: Operator, *arguments: Value) -> None:
         super().__init__(op, *arguments)
-        self.batch_size: int = scalar_item(arguments[1], "batch_size")
-        self.drops_remainder = any(
-            scalar_item(arguments[at], "drop_remainder") for at in op.input_positions("drop_remainder")
-        )
-        if self.batch_size <= 0:
-            raise invalid(f"its batch size is {self.batch_size}", "use 1 or more")
+        self.batch_size, self.drops_remainder = self.positive_setting("batch_size"), self.setting("drop_remainder")
+        self.batched: Dataset = arguments[0]
+        self.most_batches = MAX_BLOCK_ROWS
+
+    @property
+    def dtypes(self) -> tuple[DType, ...]:
+        return self.batched.dtypes
 
     def iterator(self, scope: Scope) -> DatasetIterator:
         return _BatchIterator(self, scope)
 
+    def stacked(self, index: int, column: Column, count: int) -> Column:
+        """One component's rows as `count` batches. If that is more than one, it may fail without need."""
+        if isinstance(column, Ragged):
+            shapes = dict.fromkeys(format_shape(column.row_shape(row)) for row in range(len(column) * (count == 1)))
+            cause = f"component {index} has the shapes {' and '.join(list(shapes)[:2])} within one batch"
+            raise invalid(cause, "give the elements one shape, or use padded_batch")
+        return column.reshape((count, len(column) // count, *column.shape[1:]))
+
+
+class MapAndBatch(Batch):
+    def __init__(self, op: Operator, function: ElementFunction, *arguments: Value) -> None:
+        super().__init__(op, *arguments)
+        self.batched = Map(part_of(op, "map"), function, *arguments)
+        self.batched.is_elementwise = False  # It has no node of its own to send to other workers.
+
 
 class _BatchIterator(DatasetIterator):
     def __init__(self, dataset: Batch, scope: Scope) -> None:
-        self._cursor = Cursor(dataset, scope.open(dataset.inputs[0]))
+        self._cursor = Cursor(dataset, scope.open(dataset.batched))
         super().__init__(dataset, self._cursor)
-        self._size, self._drops_remainder = dataset.batch_size, dataset.drops_remainder
+        self._dataset, self._size, self._drops_remainder = dataset, dataset.batch_size, dataset.drops_remainder
 
     def _read(self, limit: int) -> Block | None:
         parts: list[Block] = []  # An error upstream discards them, as it does in TensorFlow.
@@ -42,20 +70,21 @@ class _BatchIterator(DatasetIterator):
             self._cursor.advance(block.size)
         if block is None:
             return self._stacked(Block.concatenate(parts), 1) if parts and not self._drops_remainder else None
-        count = min(limit, (held + block.size) // self._size)
+        count = min(limit, self._dataset.most_batches, (held + block.size) // self._size)
         rows = Block.concatenate([*parts, block.slice(0, count * self._size - held)])
-        if any(isinstance(column, Ragged) for column in rows.columns):
-            count, rows = 1, rows.slice(0, self._size)  # The shapes may still agree within each batch.
-        self._cursor.advance(rows.size - held)
-        return self._stacked(rows, count)
+        if count > 1:
+            with suppress(Error):  # The first batch may still be sound.
+                batches = self._stacked(rows, count)
+                self._cursor.advance(rows.size - held)
+                return batches
+        self._cursor.advance(self._size - held)
+        return self._stacked(rows.slice(0, self._size), 1)
 
     def _stacked(self, rows: Block, count: int) -> Block:
-        for index, column in enumerate(rows.columns):
-            if isinstance(column, Ragged):
-                shapes = dict.fromkeys(format_shape(column.row_shape(row)) for row in range(rows.size))
-                cause = f"component {index} has the shapes {' and '.join(list(shapes)[:2])} within one batch"
-                raise self._op.blame(invalid(cause, "give the elements one shape before batching them"))
-        return Block(count, [column.reshape((count, rows.size // count, *column.shape[1:])) for column in rows.columns])
+        try:
+            return Block(count, [self._dataset.stacked(at, column, count) for at, column in enumerate(rows.columns)])
+        except (Error, ValueError, MemoryError) as error:
+            raise self._op.blame(error) from None
 
 
 class Zip(Dataset):
@@ -109,6 +138,14 @@ OPS = (
             ("BatchDatasetV2", ", drop_remainder: bool"),
             ("ParallelBatchDataset", ", num_parallel_calls: int64, drop_remainder: bool"),
         )
+    ),
+    dataset_op(
+        "MapAndBatchDataset",
+        f"{FUNCTION_INPUTS}, batch_size: int64, num_parallel_calls: int64, drop_remainder: bool",
+        with_function(MapAndBatch),
+        {**FUNCTION_ATTRS, "preserve_cardinality": False},
+        link=link_element_function("f"),
+        verify=verify_map,
     ),
     dataset_op("ZipDataset", "input_datasets: N * variant", made_by(Zip), {"N": int}, verify=verify_zip),
 )

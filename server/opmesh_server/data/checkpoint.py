@@ -30,11 +30,12 @@ class PositionCodec:
         files = hashlib.blake2b(json.dumps(dataset.file_sizes()).encode(), digest_size=16)
         return PositionCodec(fingerprint, files.hexdigest())
 
-    def encode(self, state: State) -> bytes:
-        position = {"version": VERSION, "pipeline": self.pipeline, "files": self.files, "state": state}
+    def encode(self, seed: int, state: State) -> bytes:
+        position = {"version": VERSION, "pipeline": self.pipeline, "files": self.files, "seed": seed, "state": state}
         return json.dumps(position, separators=(",", ":")).encode()
 
-    def decode(self, encoded: bytes) -> State:
+    def decode(self, encoded: bytes) -> tuple[int, State]:
+        """The stream's seed, and its iterator's state."""
         try:
             position = json.loads(encoded)
             if position["version"] != VERSION:
@@ -42,6 +43,7 @@ class PositionCodec:
                     f"the position has format {position['version']}, from a later opmesh", "upgrade the cluster"
                 )
             pipeline, files, state = position["pipeline"], position["files"], dict(position["state"])
+            seed = int(position["seed"])
         except (ValueError, KeyError, TypeError):
             raise damaged_position() from None
         if pipeline != self.pipeline:
@@ -49,7 +51,7 @@ class PositionCodec:
         if files != self.files:
             cause = "the pipeline's files have changed in name, number or size since the position was saved"
             raise Error(StatusCode.FAILED_PRECONDITION, cause, "restore the files, or read from the beginning")
-        return state
+        return seed, state
 
 
 def damaged_position() -> Error:

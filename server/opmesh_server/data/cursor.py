@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from opmesh._errors import invalid
-from opmesh_server.data.dataset import Dataset, DatasetIterator, State
+from opmesh._errors import Error, invalid
+from opmesh_server.data.dataset import MAX_BLOCK_ROWS, Dataset, DatasetIterator, State, is_interruption
 from opmesh_server.data.statistics import Statistics
 from opmesh_server.values.block import Block
 
@@ -13,21 +13,47 @@ class Cursor(DatasetIterator):
 
     def __init__(self, dataset: Dataset, source: DatasetIterator) -> None:
         super().__init__(dataset, source)
+        self.index = 0  # How many elements and errors it has passed.
         self._rest: Block | None = None
+        self._error: Error | None = None
         self._state_before: State = {}
         self._used = 0
 
     def peek(self, limit: int) -> Block | None:
         """The elements not yet used, which may be more than `limit`. None at the end."""
-        if self._rest is None and self._inputs:
+        if self.look_ahead(limit) is None and self._error:
+            error, self._error = self._error, None
+            self.index += 1
+            raise error
+        return self._rest
+
+    def look_ahead(self, limit: int) -> Block | None:
+        """The same, but None also at an error, which stays in place for `peek` to raise."""
+        if self._rest is None and self._error is None and self._inputs:
             self._state_before, self._used = self._inputs[0].get_state(), 0
-            self._rest = self._inputs[0].read(limit)
+            try:
+                self._rest = self._inputs[0].read(limit)
+            except Error as error:
+                if is_interruption(error):
+                    raise
+                self._error = error
         return self._rest
 
     def advance(self, count: int) -> None:
         assert self._rest is not None
         self._used += count
+        self.index += count
         self._rest = self._rest.slice(count, self._rest.size) if count < self._rest.size else None
+
+    def skip_to(self, index: int) -> None:
+        """Pass over elements and errors that have been passed once before."""
+        while self.index < index:
+            if block := self.look_ahead(min(index - self.index, MAX_BLOCK_ROWS)):
+                self.advance(min(block.size, index - self.index))
+            elif self._error:
+                self._error, self.index = None, self.index + 1
+            else:
+                raise invalid("the input ends before the saved position", "resume on the data that it was saved from")
 
     def _read(self, limit: int) -> Block | None:
         block = self.peek(limit)
@@ -44,15 +70,11 @@ class Cursor(DatasetIterator):
         return {}
 
     def get_state(self) -> State:
-        if self._rest is None:
-            return {"input": self._inputs[0].get_state(), "used": 0}
-        return {"input": self._state_before, "used": self._used}
+        if self._rest is None and self._error is None:
+            return {"input": self._inputs[0].get_state(), "used": 0, "index": self.index}
+        return {"input": self._state_before, "used": self._used, "index": self.index}
 
     def set_state(self, state: State) -> None:
         self._inputs[0].set_state(state["input"])
-        left = state["used"]
-        while left:
-            block = self._read(left)
-            if block is None:
-                raise invalid("the input ends before the saved position", "resume on the data that it was saved from")
-            left -= block.size
+        self.index = state["index"] - state["used"]
+        self.skip_to(state["index"])

@@ -1,8 +1,9 @@
-"""FilterDataset: keeps the elements for which a predicate holds."""
+"""FilterDataset and TakeWhileDataset: keep the elements for which a predicate holds."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from grpc import StatusCode
@@ -15,6 +16,7 @@ from opmesh_server.data.dataset import MAX_BLOCK_ROWS, Dataset, DatasetIterator,
 from opmesh_server.data.functions import ElementFunction, link_element_function, recoded
 from opmesh_server.ops.core.context import current_context
 from opmesh_server.ops.core.definition import Kernel, Operator
+from opmesh_server.ops.core.draws import Dice
 from opmesh_server.ops.core.program import Program
 from opmesh_server.runtime.simplify import simplify
 from opmesh_server.values import rows
@@ -37,7 +39,7 @@ class Filter(Dataset):
     def __init__(self, op: Operator, predicate: ElementFunction, returned: int | None, *arguments: Value) -> None:
         super().__init__(op, *arguments)
         self._predicate, self._returned = predicate, returned
-        self._captures = predicate.bind(arguments[0], arguments)
+        self._captures = predicate.bind(arguments[0].dtypes, arguments)
 
     def iterator(self, scope: Scope) -> DatasetIterator:
         return _FilterIterator(self, scope)
@@ -47,12 +49,12 @@ class Filter(Dataset):
             MAX_BLOCK_ROWS if self._returned is not None and not scope.lockstep else self._predicate.block_size(scope)
         )
 
-    def judge_prefix(self, block: Block) -> Array:
+    def judge_prefix(self, block: Block, dice: Dice) -> Array:
         """Whether to keep each of one or more of the block's first elements. Raises only if the first one fails."""
         results: Sequence[Column]
         if self._returned is None:
             try:
-                results = self._predicate.apply_to_prefix(block, self._captures).columns
+                results = self._predicate.apply_to_prefix(block, self._captures, dice).columns
             except Error as error:
                 raise recoded(error, StatusCode.INTERNAL) from None
         elif self._returned < len(block.columns):
@@ -76,22 +78,49 @@ class Filter(Dataset):
         return np.asarray(column.values[: len(column) if is_single.all() else is_single.argmin()])
 
 
-class _FilterIterator(DatasetIterator):
+class TakeWhile(Filter):
+    is_elementwise = False
+
+    def iterator(self, scope: Scope) -> DatasetIterator:
+        return _TakeWhileIterator(self, scope)
+
+
+class _Judging(DatasetIterator):
     def __init__(self, dataset: Filter, scope: Scope) -> None:
         self._cursor = Cursor(dataset, scope.open(dataset.inputs[0]))
         super().__init__(dataset, self._cursor)
-        self._dataset, self._scope = dataset, scope
+        self._dataset, self._scope, self._dice = dataset, scope, scope.dice(dataset)
+
+    def _judge(self, block: Block) -> Array:
+        try:
+            return self._dataset.judge_prefix(block, self._dice.at(self._cursor.index))
+        except Error:
+            self._cursor.advance(1)
+            raise
+
+
+class _TakeWhileIterator(_Judging):
+    def _read(self, limit: int) -> Block | None:
+        size = min(limit, self._dataset.block_size(self._scope))
+        block = self._cursor.peek(size)
+        if block is None:
+            return None
+        mask = self._judge(block.slice(0, size))
+        count = mask.size if mask.all() else int(mask.argmin())
+        self._cursor.advance(count)
+        return block.slice(0, count) if count else None
+
+
+class _FilterIterator(_Judging):
+    def __init__(self, dataset: Filter, scope: Scope) -> None:
+        super().__init__(dataset, scope)
         self._counts |= {"filtered_elements": 0, "dropped_elements": 0}
         self._mask: Array = np.empty(0, bool)  # For the elements at the cursor that have been judged already.
 
     def _read(self, limit: int) -> Block | None:
         while block := self._cursor.peek(size := self._dataset.block_size(self._scope)):
             if not self._mask.size:
-                try:
-                    self._mask = self._dataset.judge_prefix(block.slice(0, size))
-                except Error:
-                    self._cursor.advance(1)
-                    raise
+                self._mask = self._judge(block.slice(0, size))
             kept = np.flatnonzero(self._mask)
             # Stop right after the last element asked for, so that the counts are those of an element-wise filter.
             kept, used = (kept[:limit], int(kept[limit - 1]) + 1) if kept.size >= limit else (kept, self._mask.size)
@@ -105,18 +134,19 @@ class _FilterIterator(DatasetIterator):
         return None
 
 
-def create_filter(op: Operator) -> Kernel:
+def create_judging(kind: type[Filter], op: Operator) -> Kernel:
     predicate = ElementFunction(op)
     returned = returned_argument(predicate.callee.program)
-    return lambda *arguments: Filter(op, predicate, returned, *arguments)
+    return lambda *arguments: kind(op, predicate, returned, *arguments)
 
 
-OPS = (
+OPS = tuple(
     dataset_op(
-        "FilterDataset",
+        op_type,
         "input_dataset: variant, other_arguments: *Targuments",
-        create_filter,
+        partial(create_judging, kind),
         {"predicate": FunctionName, "Targuments": tuple},
         link=link_element_function("predicate"),
-    ),
+    )
+    for op_type, kind in (("FilterDataset", Filter), ("TakeWhileDataset", TakeWhile))
 )

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import partial
+
 from grpc import StatusCode
 
 from opmesh._attrs import FunctionName
@@ -10,34 +13,61 @@ from opmesh._errors import Error
 from opmesh_server.data.cursor import Cursor
 from opmesh_server.data.dataset import Dataset, DatasetIterator, Scope, State, as_dataset, dataset_op, require_dtypes
 from opmesh_server.data.functions import ElementFunction, link_element_function, recoded
+from opmesh_server.data.readers import FILE_SOURCES
 from opmesh_server.data.sources import TensorSlices
 from opmesh_server.data.statistics import Statistics
 from opmesh_server.ops.core.definition import Kernel, Operator
+from opmesh_server.ops.core.draws import Dice
 from opmesh_server.ops.core.program import Program
 from opmesh_server.runtime.simplify import simplify
 from opmesh_server.values.block import Block
 from opmesh_server.values.tensors import Value
 
-# Given many file names, these read the files one after another.
-_FILE_SOURCES = ("TextLineDataset",)
 
-
-class _Mapping(Dataset):
+class Mapping(Dataset):
     is_elementwise = True
 
     def __init__(self, op: Operator, function: ElementFunction, *arguments: Value) -> None:
         super().__init__(op, *arguments)
-        self.function, self.captures = function, function.bind(arguments[0], arguments)
+        self.function, self.captures = function, function.bind(self.argument_dtypes, arguments)
+
+    @property
+    def argument_dtypes(self) -> tuple[DType, ...]:
+        return self.inputs[0].dtypes
 
     @property
     def dtypes(self) -> tuple[DType, ...]:
         return tuple(self.op.attrs["output_types"])
 
+    def dataset_of(self, element: Sequence[Value], dice: Dice) -> Dataset:
+        """For a function that gives a dataset."""
+        try:
+            (result,) = self.function.apply(element, self.captures, dice)
+            require_dtypes("its function's dataset gives", as_dataset(result).dtypes, self.dtypes)
+        except Error as error:
+            raise recoded(error if error.node else self.op.blame(error), StatusCode.INTERNAL) from None
+        return as_dataset(result)
 
-class Map(_Mapping):
+
+def inner_statistics(op: Operator, iterator: DatasetIterator) -> Statistics:
+    """Those of a dataset that the node's function made."""
+    return {f"{op.name}/{name}": stage for name, stage in iterator.statistics().items()}
+
+
+def raise_unless_end(op: Operator, error: Error) -> None:
+    """In TensorFlow 1, OUT_OF_RANGE is how a function ends its dataset."""
+    if error.code is not StatusCode.OUT_OF_RANGE or op.attrs["preserve_cardinality"]:
+        raise recoded(error, StatusCode.INVALID_ARGUMENT) from None
+
+
+class Map(Mapping):
     def __init__(self, op: Operator, function: ElementFunction, *arguments: Value) -> None:
         super().__init__(op, function, *arguments)
-        self.is_elementwise = op.attrs["preserve_cardinality"]  # Otherwise any one element may end the dataset.
+        # Otherwise any one element may end the dataset, or the elements may be datasets, which cannot be sent.
+        self.is_elementwise = op.attrs["preserve_cardinality"] and (
+            DType.variant not in self.dtypes
+            or all(step.op.definition.is_portable for step in function.callee.program.steps)
+        )
 
     def iterator(self, scope: Scope) -> DatasetIterator:
         return _MapIterator(self, scope)
@@ -47,7 +77,7 @@ class _MapIterator(DatasetIterator):
     def __init__(self, dataset: Map, scope: Scope) -> None:
         self._cursor = Cursor(dataset, scope.open(dataset.inputs[0]))
         super().__init__(dataset, self._cursor)
-        self._dataset, self._scope = dataset, scope
+        self._dataset, self._scope, self._dice = dataset, scope, scope.dice(dataset)
 
     def _read(self, limit: int) -> Block | None:
         function = self._dataset.function
@@ -55,18 +85,18 @@ class _MapIterator(DatasetIterator):
         block = self._cursor.peek(size)
         if block is None:
             return None
+        dice = self._dice.at(self._cursor.index)
         try:
-            results = function.apply_to_prefix(block.slice(0, size), self._dataset.captures)
+            results = function.apply_to_prefix(block.slice(0, size), self._dataset.captures, dice)
         except Error as error:
             self._cursor.advance(1)
-            if error.code is StatusCode.OUT_OF_RANGE and not self._op.attrs["preserve_cardinality"]:
-                return None  # In TensorFlow 1, this is how a function ends its dataset.
-            raise recoded(error, StatusCode.INVALID_ARGUMENT) from None
+            raise_unless_end(self._op, error)
+            return None
         self._cursor.advance(results.size)
         return results
 
 
-class FlatMap(_Mapping):
+class FlatMap(Mapping):
     def iterator(self, scope: Scope) -> DatasetIterator:
         return _FlatMapIterator(self, scope)
 
@@ -77,7 +107,7 @@ class _FlatMapIterator(DatasetIterator):
     def __init__(self, dataset: FlatMap, scope: Scope) -> None:
         self._cursor = Cursor(dataset, scope.open(dataset.inputs[0]))
         super().__init__(dataset, self._cursor)
-        self._dataset, self._scope = dataset, scope
+        self._dataset, self._scope, self._dice = dataset, scope, scope.dice(dataset)
 
     def _read(self, limit: int) -> Block | None:
         while len(self._inputs) == 2 or self._open_next():
@@ -91,19 +121,17 @@ class _FlatMapIterator(DatasetIterator):
         block = self._cursor.peek(self._dataset.function.block_size(self._scope))
         if block is None:
             return False
+        dice = self._dice.at(self._cursor.index)
         try:
-            (result,) = self._dataset.function.apply(block.element(0), self._dataset.captures)
-            inner = as_dataset(result)
-            require_dtypes("its function's dataset gives", inner.dtypes, self._dataset.dtypes)
-        except Error as error:
+            inner = self._dataset.dataset_of(block.element(0), dice)
+        except Error:
             self._cursor.advance(1)
-            raise recoded(error if error.node else self._op.blame(error), StatusCode.INTERNAL) from None
-        self._inputs.append(Scope(self._scope.lockstep).open(inner))
+            raise
+        self._inputs.append(self._scope.within(dice).open(inner))
         return True
 
     def _statistics_of(self, iterator: DatasetIterator) -> Statistics:
-        prefix = "" if iterator is self._cursor else f"{self._op.name}/"
-        return {prefix + name: stage for name, stage in iterator.statistics().items()}
+        return iterator.statistics() if iterator is self._cursor else inner_statistics(self._op, iterator)
 
     def _restore_inputs(self, states: list[State]) -> None:
         self._cursor.set_state(states[0])
@@ -111,9 +139,8 @@ class _FlatMapIterator(DatasetIterator):
             self._inputs[1].set_state(states[1])
 
 
-def create_map(op: Operator) -> Kernel:
-    function = ElementFunction(op)
-    return lambda *arguments: Map(op, function, *arguments)
+def with_function(kind: Callable[..., Dataset]) -> Callable[[Operator], Kernel]:
+    return lambda op: partial(kind, op, ElementFunction(op))
 
 
 def verify_map(op: Operator) -> None:
@@ -145,20 +172,20 @@ def _only_opens_a_file(function: Program) -> bool:
     if len(program.steps) != 1 or len(program.parameters) != 1:
         return False
     (step,), (name,) = program.steps, program.parameters
-    return step.op.node.op in _FILE_SOURCES and step.inputs[0] == name and name not in step.inputs[1:]
+    return step.op.node.op in FILE_SOURCES and step.inputs[0] == name and name not in step.inputs[1:]
 
 
-_INPUTS = "input_dataset: variant, other_arguments: *Targuments"
-_ATTRS = {"f": FunctionName, "Targuments": tuple, "output_types": tuple}
+FUNCTION_INPUTS = "input_dataset: variant, other_arguments: *Targuments"
+FUNCTION_ATTRS = {"f": FunctionName, "Targuments": tuple, "output_types": tuple}
 
 OPS = (
     # Every map runs in parallel, and in order, which is also one of the orders that `deterministic=False` allows.
     *(
         dataset_op(
             op_type,
-            _INPUTS + parallelism,
-            create_map,
-            {**_ATTRS, "preserve_cardinality": False},
+            FUNCTION_INPUTS + parallelism,
+            with_function(Map),
+            {**FUNCTION_ATTRS, "preserve_cardinality": False},
             link=link_element_function("f"),
             verify=verify_map,
         )
@@ -169,6 +196,11 @@ OPS = (
         )
     ),
     dataset_op(
-        "FlatMapDataset", _INPUTS, create_flat_map, _ATTRS, link=link_element_function("f"), verify=verify_flat_map
+        "FlatMapDataset",
+        FUNCTION_INPUTS,
+        create_flat_map,
+        FUNCTION_ATTRS,
+        link=link_element_function("f"),
+        verify=verify_flat_map,
     ),
 )

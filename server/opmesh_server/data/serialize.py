@@ -16,6 +16,7 @@ from opmesh_server.ops.core.definition import Effect, OpDef
 from opmesh_server.ops.core.shapes import scalar_shapes
 from opmesh_server.ops.core.vectorizing import PerElement
 from opmesh_server.values.codec import pack_value
+from opmesh_server.values.composite import Bundle
 from opmesh_server.values.resources import Handle, Resource
 from opmesh_server.values.strings import Strings
 from opmesh_server.values.tensors import Value, is_tensor
@@ -41,7 +42,7 @@ class _GraphWriter:
         return Edge(name)
 
     def write(self, value: Value) -> Edge:
-        if is_tensor(value):
+        if is_tensor(value) or isinstance(value, Bundle):
             packed = pack_value(value)
             return self.add(Node.make("Const", "Const", dtype=packed.dtype, value=packed.to_proto()))
         if not isinstance(value, Dataset | Handle):

@@ -17,7 +17,7 @@ from opmesh_server.data.dataset import (
     dataset_op,
     made_by,
 )
-from opmesh_server.ops.core.definition import Operator
+from opmesh_server.ops.core.definition import Effect, Operator
 from opmesh_server.ops.core.shapes import scalar_item
 from opmesh_server.ops.core.signature import REALS
 from opmesh_server.values import rows
@@ -27,7 +27,7 @@ from opmesh_server.values.tensors import Tensor, Value, is_tensor
 _MAX_INDEX = np.iinfo(np.int64).max
 
 
-class _Indexed(Source):
+class Indexed(Source):
     @abstractmethod
     def block(self, start: int, limit: int) -> Block:
         """From 1 to `limit` elements, beginning at `start`."""
@@ -44,7 +44,7 @@ class _Indexed(Source):
 
 
 class _IndexedIterator(DatasetIterator):
-    def __init__(self, source: _Indexed, start: int, stop: int) -> None:
+    def __init__(self, source: Indexed, start: int, stop: int) -> None:
         super().__init__(source)
         self._source, self._next, self._stop = source, start, stop
 
@@ -62,7 +62,7 @@ class _IndexedIterator(DatasetIterator):
         self._next = position
 
 
-class Range(_Indexed):
+class Range(Indexed):
     def __init__(self, op: Operator, start: Tensor, stop: Tensor, step: Tensor) -> None:
         super().__init__(op, start, stop, step)
         self._start, self._step = scalar_item(start, "start"), scalar_item(step, "step")
@@ -92,7 +92,7 @@ def verify_range(op: Operator) -> None:
         raise invalid(f"its output_types are {list(dtypes)}", "give one integer or float dtype")
 
 
-class _OfTensors(_Indexed):
+class _OfTensors(Indexed):
     @property
     def dtypes(self) -> tuple[DType, ...]:
         return tuple(spec.dtype for spec in self.op.inputs)
@@ -114,6 +114,26 @@ class TensorSlices(_OfTensors):
     def block(self, start: int, limit: int) -> Block:
         fits = max(1, MAX_BLOCK_BYTES * self.size // max(1, self._all.nbytes))
         return self._all.slice(start, start + min(limit, fits))
+
+
+class Stored(Indexed):
+    """Elements that a stage has gathered, as a dataset for its function."""
+
+    def __init__(self, op: Operator, elements: Block, dtypes: tuple[DType, ...]) -> None:
+        super().__init__(op)
+        self._elements, self._dtypes = elements, dtypes
+        self.effect, self.is_random = Effect.PURE, False  # Whatever the stage's own functions do.
+
+    @property
+    def dtypes(self) -> tuple[DType, ...]:
+        return self._dtypes
+
+    @property
+    def size(self) -> int:
+        return self._elements.size
+
+    def block(self, start: int, limit: int) -> Block:
+        return self._elements.slice(start, start + limit)
 
 
 class OneElement(_OfTensors):

@@ -57,13 +57,12 @@ class Stream:
             op = Operator(Node("reader_shard", "ShardDataset"), stages.SHARD)
             dataset = stages.ReaderShard(op, dataset, np.int64(shard[1]), np.int64(shard[0]))
             fingerprint += f"/{shard[0]}/{shard[1]}"
-        self._dtypes = dataset.dtypes
         self._changes_state = dataset.effect is Effect.WRITES
         self._codec = PositionCodec.of(fingerprint, dataset)
         self._spreads: dict[Dataset, Spread] = {}
         scope = partial(SpreadingScope, self._changes_state, open_lanes=open_lanes, spreads=self._spreads)
         self._open: Callable[[int], DatasetIterator] = lambda seed: scope(seed).open(dataset)
-        self._iterator: DatasetIterator = self._open(self._seed)
+        self._dtypes, self._iterator = dataset.dtypes, self._open(self._seed)
 
     def seek(self, position: bytes, skip: int) -> None:
         if position:

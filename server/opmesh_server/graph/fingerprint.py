@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from functools import cache
 
+from opmesh._dtypes import DType
 from opmesh_server.graph.model import Edge, Graph, Node
 from opmesh_server.graph.passes import prune
 
@@ -38,6 +39,8 @@ def fingerprint(graph: Graph, result: Edge) -> str:
 
 
 def _plain_attrs(node: Node) -> Iterable[bytes]:
+    if node.op == "Const" and node.attrs["value"].tensor.dtype == DType.resource.proto:
+        return  # A shuffle's or a cache's handle, which names something in the process that made the graph.
     for name in sorted(node.attrs):
         attr = node.attrs[name]
         if not (name.startswith("_") or name in _IGNORED_ATTRS or attr.func.name or attr.list.func):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from opmesh_server.ops.core.context import current_context
+from opmesh_server.ops.core.draws import for_rows
 from opmesh_server.ops.core.program import Callee, Program
 from opmesh_server.ops.core.spec import Spec
 from opmesh_server.values import rows
@@ -29,7 +30,7 @@ class Interpreted:
         return interpret(self.program, arguments)
 
     def on_block(self, size: int, arguments: Sequence[BlockValue]) -> Groups:
-        return rows.from_elements([self(*rows.element(arguments, index)) for index in range(size)])
+        return rows.from_elements([for_rows([index], self, *rows.element(arguments, index)) for index in range(size)])
 
     def repeat_while(self, condition: Callee, values: Sequence[Value]) -> Sequence[Value]:
         context = current_context()

@@ -13,6 +13,7 @@ import numpy as np
 
 from opmesh_server.ops.core.context import current_context
 from opmesh_server.ops.core.definition import Kernel, Operator
+from opmesh_server.ops.core.draws import for_rows
 from opmesh_server.ops.core.program import Program
 from opmesh_server.ops.core.vectorizing import PerElement, Vectorized
 from opmesh_server.runtime.simplify import constants, last_uses, simplify
@@ -36,7 +37,7 @@ class BlockFunction:
             start, indices, slots = forks.pop()
             for position in range(start, len(program.steps)):
                 step = program.steps[position]
-                outputs = self._ops[position].run(len(indices), [slots[slot] for slot in step.inputs])
+                outputs = for_rows(indices, self._ops[position].run, len(indices), [slots[at] for at in step.inputs])
                 if isinstance(outputs, Groups):
                     for group in outputs:
                         own = dict(zip(slots, rows.select(slots.values(), group.indices), strict=True))
@@ -59,7 +60,7 @@ class BlockFunction:
 class _BlockOperator:
     def __init__(self, op: Operator) -> None:
         self._op = op
-        rule = op.definition.vectorize
+        rule = _rule_of(op)
         self._rule = rule if isinstance(rule, Vectorized) else None
         self._shared = [at for name in self._rule.shared for at in op.input_positions(name)] if self._rule else []
 
@@ -71,7 +72,7 @@ class _BlockOperator:
     def run(self, size: int, inputs: Sequence[BlockValue]) -> Sequence[BlockValue] | Groups:
         """The outputs, or several groups of them if their shapes differ."""
         varying = [value for value in inputs if isinstance(value, Rows)]
-        if not varying:
+        if not (varying or self._op.is_random):
             return self._op.run(inputs)
         if self._rule is None or (not self._op.callees and any(value.holds_variants for value in varying)):
             return _single(self._each_element(size, inputs))
@@ -85,7 +86,7 @@ class _BlockOperator:
         context, outputs = current_context(), []
         for index in range(size):
             context.raise_if_cancelled()
-            outputs.append(self._op.run(rows.element(inputs, index)))
+            outputs.append(for_rows([index], self._op.run, rows.element(inputs, index)))
         return rows.from_elements(outputs)
 
     def _split_on(self, position: int, inputs: Sequence[BlockValue]) -> Iterator[Group]:
@@ -93,11 +94,17 @@ class _BlockOperator:
         for indices in rows.indices_by_key(keys):
             own = list(inputs) if len(indices) == len(keys) else rows.select(inputs, indices)
             own[position] = keys[int(indices[0])]
-            outputs = self.run(len(indices), own)
+            outputs = for_rows(indices, self.run, len(indices), own)
             if isinstance(outputs, Groups):
                 yield from (Group(indices[group.indices], group.values) for group in outputs)
             else:
                 yield Group(indices, outputs)
+
+
+def _rule_of(op: Operator) -> Vectorized | PerElement:
+    if op.callees and op.is_random:
+        return PerElement(because="it calls a function that draws random numbers")
+    return op.definition.vectorize
 
 
 def _single(groups: Groups) -> Sequence[BlockValue] | Groups:
@@ -109,10 +116,10 @@ def per_element_steps(program: Program, varying_parameters: Sequence[bool]) -> I
     program = simplify(program)
     varying = {slot for slot, varies in zip(program.parameters, varying_parameters, strict=True) if varies}
     for step in program.steps:
-        if varying.isdisjoint(step.inputs):
+        if varying.isdisjoint(step.inputs) and not step.op.is_random:
             continue
         varying.update(step.outputs)
-        if isinstance(rule := step.op.definition.vectorize, PerElement):
+        if isinstance(rule := _rule_of(step.op), PerElement):
             yield step.op, rule.because
         for callee in step.op.callees.values():
             yield from per_element_steps(callee.program, [True] * len(callee.program.parameters))

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+
+from google.protobuf.message import Message
 
 from opmesh import _codec, _strings_codec
 from opmesh._codec import Packed
 from opmesh._dtypes import DType
 from opmesh._errors import unimplemented
 from opmesh._lod import checked_lod
-from opmesh._wire import SHAPES, VALUES
+from opmesh._wire import RAGGED_TYPE, SHAPES, TENSOR_TYPE, VALUES
 from opmesh.proto import ResourceHandleProto, TensorProto, VariantTensorDataProto
+from opmesh_server.values import limits
 from opmesh_server.values.block import Block, Column
+from opmesh_server.values.composite import Bundle, as_variants
 from opmesh_server.values.lists import TensorList
 from opmesh_server.values.lod import lod_of, with_lod
 from opmesh_server.values.ragged import Ragged
@@ -27,33 +32,49 @@ _LIST_TYPE = "opmesh.TensorList"
 def pack_value(value: Value, name: str = "") -> Packed:
     if isinstance(value, Strings):
         return _codec.pack_strings(value.offsets, value.data, value.shape, name)
-    if is_tensor(value):
+    if is_tensor(value) and value.dtype != object:
         packed = _codec.pack(value, name)
         return replace(packed, lod=lod) if (lod := lod_of(value)) else packed
     if isinstance(value, Handle):
         handle = ResourceHandleProto(device=value.owner, container=value.container, name=value.name)
-        return _pack_message(DType.resource, handle.SerializeToString(), name)
+        return _pack_messages(DType.resource, [handle], (), name)
+    items, shape = (value.ravel(), value.shape) if is_tensor(value) else ([value], ())
+    return _pack_messages(DType.variant, [*map(_variant_message, items)], shape, name)
+
+
+def _variant_message(value: Value) -> VariantTensorDataProto:
+    if isinstance(value, Bundle):
+        parts = [pack_value(part).to_proto() for part in value.tensors]
+        return VariantTensorDataProto(type_name=value.type_name, tensors=parts)
     if isinstance(value, TensorList):
         items = [TensorProto() if item is None else pack_value(item).to_proto() for item in value.items()]
         lods = [lod_of(item) for item in value.items()]
         metadata = json.dumps([value.dtype.value, value.element_shape, value.max_length, lods]).encode()
-        variant = VariantTensorDataProto(type_name=_LIST_TYPE, metadata=metadata, tensors=items)
-        return _pack_message(DType.variant, variant.SerializeToString(), name)
+        return VariantTensorDataProto(type_name=_LIST_TYPE, metadata=metadata, tensors=items)
     raise unimplemented("a dataset cannot move between workers", "place its users on the device that makes it")
 
 
 def unpack_value(packed: Packed) -> Value:
+    check_claimed_size(packed)
     if packed.lod:
         return with_lod(unpack_value(replace(packed, lod=())), checked_lod(packed.lod, packed.shape))
     match packed.dtype:
         case DType.string:
             return Strings(*_codec.unpack_strings(packed), packed.shape)
         case DType.resource:
-            handle = ResourceHandleProto.FromString(_unpack_message(packed))
+            handle = _unpack_handle(packed)
             return Handle(handle.device, handle.container, handle.name)
         case DType.variant:
-            return _unpack_list(VariantTensorDataProto.FromString(_unpack_message(packed)))
+            return as_variants([*map(_unpack_variant, _codec.unpack_variants(packed))], packed.shape)
     return _codec.unpack(packed)[()]  # A NumPy scalar computes ten times as fast as an array of rank 0.
+
+
+def check_claimed_size(packed: Packed) -> None:
+    """From the header alone. Its last listed value is repeated to fill the shape, so a few bytes can claim any size."""
+    shape, listed = packed.shape, packed.header.string_val
+    limits.check_tensor(packed.dtype, shape)
+    if listed:
+        limits.check_text(len(listed[-1]) * (math.prod(shape) - len(listed) + 1))
 
 
 def pack_block(block: Block) -> Iterator[Packed]:
@@ -72,19 +93,23 @@ def unpack_block(size: int, tensors: Sequence[Packed]) -> Block:
     return Block(size, columns)
 
 
-def _pack_message(dtype: DType, serialized: bytes, name: str) -> Packed:
-    string = Strings.scalar(serialized)
-    return Packed.of(dtype, (), _strings_codec.encode_lengths(string.offsets), string.data, name=name)
+def _pack_messages(dtype: DType, messages: Sequence[Message], shape: tuple[int, ...], name: str) -> Packed:
+    strings = Strings.from_objects([message.SerializeToString() for message in messages])
+    return Packed.of(dtype, shape, _strings_codec.encode_lengths(strings.offsets), strings.data, name=name)
 
 
-def _unpack_message(packed: Packed) -> bytes:
+def _unpack_handle(packed: Packed) -> ResourceHandleProto:
     content = packed.content()
+    if not packed.shape and packed.header.resource_handle_val:
+        return packed.header.resource_handle_val[0]
     if packed.shape or not content.size:
         raise unimplemented(f"opmesh cannot read this {packed.dtype} constant", "make the value with an op")
-    return _strings_codec.decode_content(content, 1)[1].tobytes()
+    return ResourceHandleProto.FromString(_strings_codec.decode_content(content, 1)[1].tobytes())
 
 
-def _unpack_list(variant: VariantTensorDataProto) -> TensorList:
+def _unpack_variant(variant: VariantTensorDataProto) -> Bundle | TensorList:
+    if variant.type_name in (RAGGED_TYPE, TENSOR_TYPE) and variant.tensors:
+        return Bundle(variant.type_name, [unpack_value(Packed(part)) for part in variant.tensors])
     if variant.type_name != _LIST_TYPE:
         raise unimplemented(f"opmesh cannot read a variant of the type '{variant.type_name}'")
     dtype, shape, max_length, lods = json.loads(variant.metadata)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from grpc import StatusCode
@@ -13,8 +14,9 @@ from grpc import StatusCode
 from opmesh._attrs import FunctionName
 from opmesh._dtypes import DType
 from opmesh._errors import Error, invalid, unimplemented
+from opmesh_server.graph.lifting import lift, lift_function, needs_lifting
 from opmesh_server.graph.model import Edge, Function, Graph, Node
-from opmesh_server.graph.passes import prune, prune_function, reachable_functions, require_node
+from opmesh_server.graph.passes import prune, prune_function, require_node
 from opmesh_server.ops.core.context import Context
 from opmesh_server.ops.core.definition import Effect, Operator
 from opmesh_server.ops.core.factory import OperatorFactory
@@ -33,14 +35,23 @@ class Checker:
 
     def __init__(self, graph: Graph, factory: OperatorFactory, engine: Engine) -> None:
         self.graph, self.factory, self._engine = graph, factory, engine
+        self._library = dict(graph.library)  # It gains the functions that old loops and conditionals are lifted to.
+        self._needs_lifting = needs_lifting(graph)
         self._callees: dict[tuple[str, tuple[Spec, ...]], Callee] = {}
         self._being_checked: list[str] = []
         self._lock = threading.RLock()
 
     def check(self, feeds: Mapping[Edge, Spec], fetches: Sequence[Edge], targets: Sequence[str] = ()) -> Program:
-        pruned = prune(self.graph, fetches, targets, feeds)
-        self._refuse_unsupported(pruned)
         with self._lock:
+            if self._needs_lifting:
+                fed = {edge: spec.dtype for edge, spec in feeds.items()}
+                tag = hashlib.sha256(repr((fed, fetches, targets)).encode()).hexdigest()[:16]
+                needed, fetches, _ = lift(self.graph, fed, fetches, targets, self, tag)
+                self._library.update(needed.library)
+            else:
+                needed = prune(self.graph, fetches, targets, feeds)
+            pruned = Graph(needed, self._library)
+            self._refuse_unsupported(self._with_called_nodes(pruned))
             return Context().run(self._assemble, pruned, feeds, fetches, is_certain=True)
 
     def declared_spec(self, edge: Edge) -> Spec | None:
@@ -65,9 +76,29 @@ class Checker:
         return op.outputs
 
     def function(self, name: FunctionName) -> Function:
-        if name.name not in self.graph.library:
+        if name.name not in self._library:
             raise Error(StatusCode.NOT_FOUND, f"the graph has no function '{name.name}'", "send its library too")
-        return self.graph.library[name.name]
+        with self._lock:
+            if needs_lifting(self._library[name.name].body):
+                self._library.update(lift_function(self._library[name.name], self))
+            return self._library[name.name]
+
+    def output_dtype(self, node: Node, edge: Edge) -> DType:
+        self._refuse_unsupported([node])
+        op = self._create(node)
+        try:
+            attrs = op.definition.signature.bind(node.attrs)
+            ports = (port for port in op.definition.signature.outputs if edge.port in ("", port.name))
+            dtypes = [dtype for port in ports for dtype in port.dtypes(attrs)]
+            if edge.output >= len(dtypes):
+                raise _no_such_output(edge, len(dtypes))
+        except Error as error:
+            raise op.blame(error) from None
+        return dtypes[edge.output]
+
+    def has_effects(self, node: Node) -> bool:
+        called = (each for each in self._with_called_nodes([node]) if self.factory.exists(each.op))
+        return any(self._create(each).definition.effect is Effect.WRITES for each in called)
 
     def link(self, name: FunctionName, arguments: Sequence[Spec]) -> Callee:
         key = name.name, tuple(Spec(spec.dtype, spec.shape) for spec in arguments)
@@ -83,7 +114,7 @@ class Checker:
         limits.DEPTH.check(len(self._being_checked) + 1, "the nesting of functions")
         _require_types(function, "arguments", list(function.parameters.values()), arguments)
         parameters = {Edge(name): spec for name, spec in zip(function.parameters, arguments, strict=True)}
-        body = Graph(prune_function(function), self.graph.library)
+        body = Graph(prune_function(function), self._library)
         self._being_checked.append(function.name)
         try:
             program = self._assemble(body, parameters, function.results, is_certain=False)
@@ -92,12 +123,21 @@ class Checker:
         _require_types(function, "results", function.result_types, program.result_specs)
         return program
 
-    def _refuse_unsupported(self, graph: Graph) -> None:
+    def _with_called_nodes(self, nodes: Iterable[Node]) -> list[Node]:
+        """The nodes, and those that the functions they name need, and so on."""
+        found, seen = list(nodes), set[str]()
+        for node in found:  # It grows meanwhile.
+            for name in node.function_names:
+                if name in self._library and name not in seen:
+                    seen.add(name)
+                    found.extend(prune_function(self.function(FunctionName(name))))
+        return found
+
+    def _refuse_unsupported(self, nodes: Iterable[Node]) -> None:
         users: dict[str, list[str]] = defaultdict(list)
-        for nodes in (graph, *map(prune_function, reachable_functions(graph))):
-            for node in nodes:
-                if not self.factory.exists(node.op):
-                    users[node.op].append(node.name)
+        for node in nodes:
+            if not self.factory.exists(node.op):
+                users[node.op].append(node.name)
         if "_Retval" in users:
             raise invalid(
                 "the graph is a pipeline, whose result cannot be fetched", "read it with `iterate`, not `run`"

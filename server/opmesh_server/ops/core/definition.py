@@ -16,6 +16,7 @@ from opmesh_server.graph.model import Node
 from opmesh_server.ops.core.context import current_context
 from opmesh_server.ops.core.signature import Port, Signature
 from opmesh_server.ops.core.spec import Spec
+from opmesh_server.values import limits
 from opmesh_server.values.resources import Handle
 from opmesh_server.values.tensors import Tensor, Value
 
@@ -77,6 +78,7 @@ class OpDef:
     effect: Effect = Effect.PURE
     is_identity: bool = False  # Each output is the matching input, so the fast paths leave the op out.
     is_asynchronous: bool = False  # The kernel returns a Future of its result.
+    is_random: bool = False  # It draws numbers, or makes a dataset that does: see `draws.py`.
     is_portable: bool = True  # Its outputs can be sent to another worker.
 
     @cached_property
@@ -113,6 +115,15 @@ class Operator:
     @cached_property
     def effect(self) -> Effect:
         return max([self.definition.effect, *(callee.program.effect for callee in self.callees.values())])
+
+    @cached_property
+    def depth(self) -> int:
+        """How many functions, one inside another, it calls."""
+        return max((1 + callee.program.depth for callee in self.callees.values()), default=0)
+
+    @cached_property
+    def is_random(self) -> bool:
+        return self.definition.is_random or any(callee.program.is_random for callee in self.callees.values())
 
     @property
     def acts_on_resource(self) -> bool:
@@ -163,16 +174,15 @@ class Operator:
 
     def blame(self, error: Exception) -> Error:
         """The error as the user should see it: with a status code, and with this node's name in front."""
-        if not isinstance(error, Error):
+        if isinstance(error, MemoryError | RecursionError):
+            error = limits.exhaustion(error)
+        elif not isinstance(error, Error):
             error = Error(_code_of(error), str(error).strip().rstrip(".") or type(error).__name__)
         node = f"{self.name}/{error.node}" if error.node else self.name
         return Error(error.code, error.cause, error.remedy, node=node, op=error.op or self.node.op)
 
 
 def _code_of(error: Exception) -> StatusCode:
-    match error:
-        case MemoryError() | RecursionError():
-            return StatusCode.RESOURCE_EXHAUSTED
-        case ValueError() | IndexError() | OverflowError():  # How NumPy and Arrow refuse shapes and values.
-            return StatusCode.INVALID_ARGUMENT
+    if isinstance(error, ValueError | IndexError | OverflowError):  # How NumPy and Arrow refuse shapes and values.
+        return StatusCode.INVALID_ARGUMENT
     return StatusCode.INTERNAL

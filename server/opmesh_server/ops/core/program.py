@@ -44,6 +44,14 @@ class Program:
     def effect(self) -> Effect:
         return max((step.op.effect for step in self.steps), default=Effect.PURE)
 
+    @cached_property
+    def depth(self) -> int:
+        return max((step.op.depth for step in self.steps if step.op.callees), default=0)
+
+    @cached_property
+    def is_random(self) -> bool:
+        return any(step.op.is_random for step in self.steps)
+
 
 class Callee(Protocol):
     """A function as the runtime hands it to an op."""

@@ -1,0 +1,92 @@
+"""Tells the random ops in a dataset's function which elements they draw for.
+
+An element's numbers follow from its position and from how many draws it has made, never from what ran before it. So
+they are the same in blocks of any size, and when a stream is read again.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import secrets
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from opmesh_server.values.tensors import Indices
+
+T = TypeVar("T")
+
+
+def mix(*numbers: int) -> int:
+    """64 bits that look unrelated for any other numbers. Checkpoints rely on it, so it must not change."""
+    return int.from_bytes(hashlib.blake2b(",".join(map(str, numbers)).encode(), digest_size=8).digest())
+
+
+class Dice(NamedTuple):
+    """The randomness of one pass through one stage."""
+
+    seed: int = 0  # The stream's. An op that has a seed of its own ignores it.
+    place: int = 0  # Tells the stages and their epochs apart.
+    position: int = 0  # Of the first element at hand, in the stage's input.
+
+    def at(self, position: int) -> Dice:
+        return Dice(self.seed, self.place, position)
+
+    def roll(self, size: int, function: Callable[..., T], *arguments: object) -> T:
+        """Call a function on the `size` elements at hand."""
+        return _call_with(_Selection(self, np.zeros(size, np.int64), ()), function, *arguments)
+
+
+class Draw(NamedTuple):
+    dice: Dice
+    positions: Indices
+    counts: Indices  # How many draws each element has made before this one.
+
+
+class _Selection(NamedTuple):
+    dice: Dice
+    counts: Indices
+    # Each picks from what the one before it picked. Most steps draw nothing, so they are applied only when one does.
+    picks: tuple[Indices | list[int], ...]
+
+
+_CURRENT: ContextVar[_Selection | None] = ContextVar("opmesh_draws", default=None)
+
+
+def for_rows(indices: Indices | list[int], function: Callable[..., T], *arguments: object) -> T:
+    """Call a function on some of the elements at hand."""
+    current = _CURRENT.get()
+    if current is None:
+        return function(*arguments)
+    return _call_with(current._replace(picks=(*current.picks, indices)), function, *arguments)
+
+
+def next_draw() -> Draw | None:
+    """None outside a dataset's function."""
+    current = _CURRENT.get()
+    if current is None:
+        return None
+    rows = np.arange(len(current.counts))
+    for indices in current.picks:
+        rows = rows[indices]
+    counts = current.counts[rows]
+    current.counts[rows] += 1
+    return Draw(current.dice, rows + current.dice.position, counts)
+
+
+def fresh_seed() -> int:
+    """For a pipeline that is being opened. Inside a dataset's function it is a draw, and so can be repeated."""
+    draw = next_draw()
+    if draw is None:
+        return secrets.randbits(63)
+    return mix(draw.dice.seed, draw.dice.place, int(draw.positions[0]), int(draw.counts[0]))
+
+
+def _call_with(selection: _Selection, function: Callable[..., T], *arguments: object) -> T:
+    token = _CURRENT.set(selection)
+    try:
+        return function(*arguments)
+    finally:
+        _CURRENT.reset(token)
