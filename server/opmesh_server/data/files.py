@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import io
 import os
 import re
 import zlib
@@ -22,12 +23,14 @@ from opmesh_server.ops.core.data_roots import Remote, as_path_if_local
 from opmesh_server.ops.core.definition import Effect, OpDef
 from opmesh_server.ops.core.shapes import scalar_item, scalar_shapes
 from opmesh_server.ops.core.vectorizing import PerElement
+from opmesh_server.values import limits
 from opmesh_server.values.strings import Strings
 
 # zlib's `wbits` for each of TensorFlow's compression types.
 COMPRESSIONS = {b"": 0, b"GZIP": zlib.MAX_WBITS | 16, b"ZLIB": zlib.MAX_WBITS}
 
 _COMPRESSED_READ_BYTES = 1 << 18
+_WHOLE_READ_BYTES = 1 << 20
 _OS_ERRORS: dict[type[OSError], tuple[StatusCode, str]] = {
     FileNotFoundError: (StatusCode.NOT_FOUND, "check the name, and that every worker can see the file"),
     PermissionError: (StatusCode.PERMISSION_DENIED, "let the workers' user read it"),
@@ -86,8 +89,12 @@ def read_chunks(name: str, compression: bytes, offset: int, chunk_size: int) -> 
 
 
 def read_file(filename: Strings) -> Strings:
-    with opened(os.fsdecode(scalar_item(filename, "filename"))) as file:
-        return Strings.scalar(file.read())
+    name, content = os.fsdecode(scalar_item(filename, "filename")), io.BytesIO()
+    limits.TENSOR_BYTES.check(size_or_zero(name), f"'{name}'")
+    for chunk in read_chunks(name, b"", 0, _WHOLE_READ_BYTES):
+        limits.TENSOR_BYTES.check(content.tell() + len(chunk), f"what was read of '{name}'")  # A device has no size.
+        content.write(chunk)
+    return Strings.scalar(content.getvalue())
 
 
 def match_files(patterns: Strings) -> Strings:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import starmap
 
 from opmesh._dtypes import DType
-from opmesh._errors import Error, unimplemented
+from opmesh._errors import Error
 from opmesh_server.data.cursor import Cursor
 from opmesh_server.data.dataset import Dataset, DatasetIterator, Scope, dataset_op, made_by, require_dtypes
 from opmesh_server.ops.core.definition import Operator
 from opmesh_server.ops.examples.examples import KEY_ATTRS, RAGGED_ATTRS, SCHEMA_ATTRS, keys_of, schema_of
+from opmesh_server.values import rows
 from opmesh_server.values.block import Block
-from opmesh_server.values.rows import Groups
+from opmesh_server.values.composite import RaggedTensor, SparseTensor, as_variants
+from opmesh_server.values.rows import BlockValue, Group, Groups, Rows
 from opmesh_server.values.strings import Strings
 from opmesh_server.values.tensors import Tensor
 
@@ -29,13 +32,13 @@ class ParseExamples(Dataset):
         self._keys = self._schema.join_keys(
             *(keys_of(op, (), f"{kind}_keys") for kind in ("sparse", "dense", "ragged"))
         )
-        if len(self._keys) != len(defaults):
-            raise unimplemented("it has sparse or ragged features", "map tf.io.parse_example over the batches instead")
         self._order = sorted(range(len(self._keys)), key=self._keys.__getitem__)
 
     @property
     def dtypes(self) -> tuple[DType, ...]:
-        return tuple(self._schema.dtypes[at] for at in self._order)
+        sparse, dense, ragged = self._schema.by_kind(self._schema.dtypes)
+        dtypes = [*[DType.variant] * len(sparse), *dense, *[DType.variant] * len(ragged)]
+        return tuple(dtypes[at] for at in self._order)
 
     def iterator(self, scope: Scope) -> DatasetIterator:
         return _ParsingIterator(self, scope)
@@ -45,12 +48,28 @@ class ParseExamples(Dataset):
         for indices, (batches,) in block.groups():
             serialized: Strings = batches.values
             serialized = serialized.reshape((len(indices), serialized.size // len(indices)))
-            for group in self._schema.parse_block(serialized, self._keys, self._defaults):
-                groups.append(group._replace(indices=indices[group.indices], values=self._in_order(group.values)))
+            for at, outputs in self._schema.parse_block(serialized, self._keys, self._defaults):
+                groups.append(Group(indices[at], self._components(at.size, outputs)))
         return Block.from_groups(groups)
 
-    def _in_order(self, outputs: Sequence[Tensor]) -> list[Tensor]:
-        return [outputs[at] for at in self._order]
+    def _components(self, size: int, outputs: Sequence[BlockValue]) -> list[BlockValue]:
+        """One for each feature, so the parts of a sparse or ragged one are bundled."""
+        sparse, ragged = self._schema.sparse_count, len(self._schema.split_types)
+        dense = slice(3 * sparse, len(outputs) - 2 * ragged)
+
+        def each_element(first: int, stop: int, step: int) -> Iterator[list[Tensor]]:
+            return (rows.element(outputs[first:stop:step], index) for index in range(size))
+
+        def sparse_column(feature: int) -> Rows:
+            tensors = starmap(SparseTensor, each_element(feature, dense.start, sparse))
+            return Rows(as_variants([bundle for tensor in tensors for bundle in tensor.bundles()], (size, 3)))
+
+        def ragged_column(feature: int) -> Rows:
+            parts = each_element(dense.stop + feature, len(outputs), ragged)
+            return Rows(as_variants([RaggedTensor([splits], values).bundle() for values, splits in parts], (size,)))
+
+        columns = [*map(sparse_column, range(sparse)), *outputs[dense], *map(ragged_column, range(ragged))]
+        return [columns[at] for at in self._order]
 
 
 class _ParsingIterator(DatasetIterator):

@@ -9,7 +9,7 @@ import numpy as np
 from opmesh._dtypes import DType
 from opmesh_server.data.dataset import dataset_op, made_by
 from opmesh_server.data.readers.source import FileSource, Run, check_buffer_size, known_compression
-from opmesh_server.data.readers.windows import windows
+from opmesh_server.data.readers.windows import RecordTooLong, windows
 from opmesh_server.ops.core.definition import Operator
 from opmesh_server.values.block import Block
 from opmesh_server.values.strings import Strings
@@ -27,8 +27,15 @@ class TextLines(FileSource):
         return (DType.string,)
 
     def read(self, file: int, start: int, stop: int | None) -> Iterator[Run]:
-        for lines, ends in read_lines(self.names[file], self.compression, start, stop):
-            yield Run(Block(len(lines), [lines]), ends)
+        while True:
+            try:
+                for lines, ends in read_lines(self.names[file], self.compression, start, stop):
+                    yield Run(Block(len(lines), [lines]), ends)
+                return
+            except RecordTooLong as error:
+                # It stands for one line and not for the rest of the file, which other splits will read in any case.
+                start = error.offset + 1
+                yield Run.failed(error, start)
 
     def cut_points(self, file: int, start: int, target: int) -> Iterator[Indices]:
         yield np.array([target])
@@ -49,6 +56,10 @@ def read_lines(name: str, compression: bytes, start: int, stop: int | None) -> I
             if stop is not None and ends[-1] >= stop:
                 return
             foreign = 0
+        elif foreign:
+            window.used = len(window.content)
+            if stop is not None and window.offset + window.used >= stop:
+                return
         if window.is_last and not foreign and (line := window.content[window.used :].replace(b"\r", b"")):
             yield Strings.scalar(line).ravel(), np.array([window.offset + len(window.content)])
 

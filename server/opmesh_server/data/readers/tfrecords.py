@@ -18,11 +18,12 @@ from opmesh._strings_codec import Bytes
 from opmesh_server.data import files
 from opmesh_server.data.dataset import dataset_op, made_by
 from opmesh_server.data.readers.source import FileSource, Run, check_buffer_size
-from opmesh_server.data.readers.windows import windows
+from opmesh_server.data.readers.windows import record_too_long, windows
 from opmesh_server.ops.core.definition import Operator
 from opmesh_server.ops.core.shapes import scalar_item
 from opmesh_server.ops.strings.buffers import cut
 from opmesh_server.ops.strings.compiling import Loop, reads, writes
+from opmesh_server.values import limits
 from opmesh_server.values.block import Block
 from opmesh_server.values.strings import Strings
 from opmesh_server.values.tensors import Indices, Tensor
@@ -66,7 +67,9 @@ class TFRecords(FileSource):
     ) -> Iterator[tuple[Bytes, int, Indices]]:
         """Pieces of the file, each with its offset and the bounds of the sound records in it."""
         name = self.names[file]
-        for window in windows(name, self.compression, max(start, self._firsts[file]), stop, expected):
+        for window in windows(
+            name, self.compression, max(start, self._firsts[file]), stop, expected, _HEADER + _FOOTER
+        ):
             content = np.frombuffer(window.content, np.uint8)
             bounds, outcome = np.empty(content.size // (_HEADER + _FOOTER) + 1, np.int64), np.zeros(2, np.int64)
             _FIND_RECORDS(content, _crc_tables(), bounds, outcome)
@@ -74,6 +77,10 @@ class TFRecords(FileSource):
             window.used = int(bounds[count])
             if count:
                 yield content, window.offset, bounds[: count + 1]
+            unfinished = window.content[window.used : window.used + _HEADER]
+            has_sound_header = len(unfinished) == _HEADER and not is_damaged
+            if has_sound_header and int.from_bytes(unfinished[:8], "little") > limits.RECORD_BYTES.maximum:
+                raise record_too_long(name, window.offset + window.used)
             if is_damaged or (window.is_last and window.used < content.size):
                 at = window.offset + window.used
                 raise Error(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 import numpy as np
+from grpc import StatusCode
 
 from opmesh._dtypes import DType
 from opmesh._errors import Error, invalid
@@ -42,7 +43,8 @@ def _read_entries(name: str, vocab_size: int) -> Strings:
     runs = [lines for lines, _ in read_lines(name, b"", 0, None)]
     count = sum(map(len, runs))
     if count < max(1, vocab_size):
-        raise invalid(f"'{name}' has only {count} lines", f"give it at least {max(1, vocab_size)}")
+        code = StatusCode.INVALID_ARGUMENT if vocab_size > 0 else StatusCode.OUT_OF_RANGE
+        raise Error(code, f"'{name}' has only {count} lines", f"give it at least {max(1, vocab_size)}")
     lines: Strings = concatenate(runs)[: vocab_size if vocab_size > 0 else count]
     if not lines.lengths.all():
         raise invalid(f"line {lines.lengths.argmin() + 1} of '{name}' is empty", "remove it")

@@ -166,7 +166,7 @@ class Schema:
             *(np.array([feature.widest]) for feature in sparse),
             *map(Rows, self._dense_tensors(dense, defaults)),
             *map(_as_rows, ragged),
-            *(np.array([0, each.widest], dtype.numpy) for each, dtype in zip(ragged, self.split_types, strict=True)),
+            *(np.empty(0, dtype.numpy) for dtype in self.split_types),  # TensorFlow gives one record no splits.
         ]
 
 
