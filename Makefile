@@ -7,7 +7,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 GRPCIO_TOOLS = grpcio-tools==1.66.2
 TENSORFLOW = tensorflow-cpu==2.22.*
 
-.PHONY: help demo test test-peers test-compose test-install lint bench protos check-protos
+.PHONY: help demo test test-peers test-compose test-install chaos lint bench protos check-protos
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -32,6 +32,9 @@ test-install: .venv/.installed ## Run the demo outside the checkout, from a whee
 		"$$scratch/venv/bin/python" $(PIP_INSTALL) "$$source"; \
 		(cd "$$scratch" && venv/bin/opmesh demo); \
 	done
+
+chaos: .venv/.installed ## Apply 200 random faults to running streams
+	.venv/bin/python -m tests.chaos $(ARGS)
 
 lint: .venv/.linters ## Check style, types and the direction of imports
 	.venv/bin/ruff check .

@@ -1,0 +1,1 @@
+"""`make chaos`: random faults against running streams."""

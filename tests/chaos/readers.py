@@ -1,0 +1,64 @@
+"""Readers that go through a pipeline again and again, and compare each pass with the answer."""
+
+import threading
+from collections import Counter
+
+import numpy as np
+
+from opmesh import Dataset, Error, strings
+from tests.support.processes import wait_until
+
+
+class Reader(threading.Thread):
+    def __init__(self, client, name, dataset, expected):
+        super().__init__(name=name, daemon=True)
+        self._client, self._dataset, self._expected = client, dataset, expected
+        self.tally = Counter(elements=0, lost=0, duplicated=0, reordered=0, miscounted=0)
+        self.batches, self.failure, self.is_last_pass = 0, None, False
+
+    def run(self):
+        try:
+            self._read_once()
+            while not self.is_last_pass:
+                self._read_once()
+        except Exception as error:
+            self.failure = error
+
+    def _read_once(self):
+        stream, batches = wait_until(self._try_to_open, 60), []
+        for batch in stream:
+            batches.append(batch)
+            self.batches += 1
+        self._compare(np.concatenate(batches))
+        self.tally["miscounted"] += abs(stream.stats()["filter"]["filtered_elements"] - len(self._expected))
+
+    def _try_to_open(self):
+        """A stream that is open waits for its cluster, but a new one fails at once without one."""
+        try:
+            return self._client.iterate(self._dataset)
+        except Error as error:
+            if error.code.name != "UNAVAILABLE":
+                raise
+
+    def _compare(self, got):
+        self.tally["elements"] += len(got)
+        if not np.array_equal(got, self._expected):
+            distinct = np.unique(got)
+            self.tally["lost"] += len(np.setdiff1d(self._expected, distinct))
+            self.tally["duplicated"] += len(got) - len(distinct)
+            self.tally["reordered"] += sum(a != b for a, b in zip(got, self._expected, strict=False))
+
+
+def make_readers(client, folder):
+    count = 30_000_000
+    numbers = Dataset.range(count).filter(lambda x: x % 29 == 0).map(lambda x: x * 3).batch(1000)
+
+    lines = 1_000_000
+    (folder / "numbers.txt").write_text("".join(f"{n} of {lines}\n" for n in range(lines)))
+    text = Dataset.text_lines("numbers.txt").filter(lambda line: strings.regex_full_match(line, r"\d*[1-5] .*"))
+    parsed = text.map(lambda line: strings.to_number(strings.split(line)[0], "int64"))
+    shuffled = parsed.shuffle(5000, seed=7).batch(1000)
+    # The order of a shuffle is whatever an undisturbed cluster gives.
+    order = np.concatenate(list(client.iterate(shuffled)))
+    assert np.array_equal(np.sort(order), [n for n in range(lines) if 1 <= n % 10 <= 5])
+    return [Reader(client, "numbers", numbers, np.arange(0, count, 29) * 3), Reader(client, "text", shuffled, order)]
