@@ -1,8 +1,5 @@
-from collections.abc import Mapping
+"""Paddle 2 inference models."""
 
-from opmesh._errors import unimplemented
-from opmesh_server.compat.imported import ImportedModel
+from opmesh_server.compat.paddle.model import import_paddle
 
-
-def import_paddle(files: Mapping[str, bytes]) -> ImportedModel:
-    raise unimplemented("opmesh cannot load this kind of model")
+__all__ = ["import_paddle"]
