@@ -42,15 +42,23 @@ Listen = Annotated[str, Option(metavar="HOST:PORT", help="Where to listen. Port 
 Insecure = Annotated[
     bool, Option("--insecure", help="Allow listening beyond loopback. Whoever reaches the port can use the cluster.")
 ]
+
+
+def parse_data_root(text: str) -> str:
+    if "://" in text:
+        return text
+    if not Path(text).is_dir():
+        raise typer.BadParameter(f"'{text}' is neither a folder nor a URI.")
+    return str(Path(text).resolve())
+
+
 DataRoots = Annotated[
-    list[Path] | None,
+    list[str] | None,
     Option(
         "--data-root",
         metavar="FOLDER",
-        exists=True,
-        file_okay=False,
-        resolve_path=True,
-        help="A folder that graphs may read. Repeatable; relative names start at the first. By default, this one.",
+        parser=parse_data_root,
+        help="A folder or URI that graphs may read; by default, this folder. Repeat it: relative names use the first.",
     ),
 ]
 
@@ -209,7 +217,7 @@ def up(
     """Run a coordinator and workers on this machine, until interrupted."""
     from opmesh_server.cli.serve import serve_local_cluster
 
-    serve_local_cluster(workers, listen, data_roots or [Path.cwd()], insecure)
+    serve_local_cluster(workers, listen, data_roots or [str(Path.cwd())], insecure)
 
 
 @app.command(rich_help_panel=_CLUSTER, epilog=_examples("coordinator", "coordinator --listen 0.0.0.0:7470 --insecure"))
@@ -250,7 +258,7 @@ def worker(
     from opmesh_server.cli.serve import serve_worker
 
     serve_worker(
-        data_roots or [Path.cwd()],
+        data_roots or [str(Path.cwd())],
         coordinator=coordinator,
         job=job,
         replica=replica,

@@ -11,7 +11,6 @@ import signal
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 
 _WATCH_SECONDS = 0.2
@@ -28,7 +27,7 @@ def serve_coordinator(listen: str, insecure: bool) -> None:
         coordinator.serve()
 
 
-def serve_worker(data_roots: Sequence[Path], **options: Any) -> None:
+def serve_worker(data_roots: Sequence[str], **options: Any) -> None:
     """The `options` are those of `WorkerOptions`."""
     with _until_signalled("worker") as cleanup:
         from opmesh_server.ops.core.data_roots import DataRoots
@@ -39,7 +38,7 @@ def serve_worker(data_roots: Sequence[Path], **options: Any) -> None:
         worker.serve()
 
 
-def serve_local_cluster(workers: int, listen: str, data_roots: Sequence[Path], insecure: bool) -> None:
+def serve_local_cluster(workers: int, listen: str, data_roots: Sequence[str], insecure: bool) -> None:
     with _until_signalled("up") as cleanup:
         from grpc import StatusCode
 
