@@ -28,7 +28,7 @@ def cluster(*ops_by_task):
         WorkerInfo(name=str(task), devices={device(task): DeviceProperties()}, ops=ops)
         for task, ops in enumerate(ops_by_task)
     ]
-    return Snapshot({worker.name: Member(worker, stub=None, hang_up=print) for worker in workers})
+    return Snapshot({worker.name: Member(worker, channel=None, stub=None, hang_up=print) for worker in workers})
 
 
 def call(op_type, x=ZERO):
