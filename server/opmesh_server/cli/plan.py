@@ -34,7 +34,7 @@ def request_for(
 def on_running_cluster(request: PlanRequest, address: str) -> PlanResponse:
     with opmesh.connect(address) as client:
         return client.plan(
-            request.graph, [*request.fetches], feeds=request.feeds, targets=[*request.targets], strict=request.strict
+            request.graph, [*request.fetches], feeds=[*request.feeds], targets=[*request.targets], strict=request.strict
         )
 
 
