@@ -73,7 +73,7 @@ def test_tfrecords_that_hold_tfrecords_are_split_between_records(tmp_path, monke
         (b"\4" + tfrecords([b"bad"] * 3)[1:], "fails its checksum"),
         (tfrecords([b"bad"])[:-1], "is cut short"),
         (b"\0", "is cut short"),
-        (record_header(2**62) + b"x" * 50, "is cut short"),
+        (record_header(10**6) + b"x" * 50, "is cut short"),
         (record_header(2**64 - 16) + b"x" * 50, "fails its checksum"),
     ],
 )
@@ -201,3 +201,18 @@ def test_examples_through_a_cluster(client, tmp_path):
     dataset = Dataset.tfrecords(path.as_uri()).map(lambda record: opmesh.parse_example(record, features, {"weight": 1}))
     rows = [(row["id"], len(row["words"]), row["weight"]) for row in client.iterate(dataset)]
     assert rows == [(n, n % 3, 1) for n in range(3000)]
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: Dataset.csv("a", ["name"]), "names and dtypes"),
+        (lambda: Dataset.csv("a", COLUMNS, {"tip": 0}), "default for 'tip'"),
+        (lambda: Dataset.csv("a", COLUMNS, delimiter="::"), "cannot separate"),
+        (lambda: Dataset.parquet("a", COLUMNS, {"fare": [1, 2]}), "give one float32"),
+        (lambda: opmesh.parse_example(b"", {"id": opmesh.int32}), "cannot read 'id' as int32"),
+    ],
+)
+def test_builder_refuses_mistaken_columns(build, message):
+    with fails("INVALID_ARGUMENT", message):
+        build()

@@ -79,7 +79,7 @@ class CsvSource(FileSource):
         except Error as error:
             text = self.dialect.delimiter.join(records.row(0)[:40]).decode(errors="replace")[:60]
             place = f"the record {text!r} at byte {records.starts[0]} of '{self.names[file]}'"
-            raise invalid(f"{place} is not valid: {error.cause}", error.remedy) from None
+            raise invalid(f"{place} is not valid: {error.cause}", error.remedy or "read the column as text") from None
 
 
 def _check_form(records: Records, layout: Layout) -> None:
