@@ -18,6 +18,7 @@ from opmesh._builder import Dataset, Graph, Operation, Tensor, Variable
 from opmesh._dtypes import DType
 from opmesh._errors import Error, invalid, unimplemented
 from opmesh.proto import GraphDef
+from opmesh.v1.saved_model_pb2 import MetaGraphDef
 
 BUILT = (Tensor, Operation, Variable)
 
@@ -95,11 +96,16 @@ def _read(path: Path) -> bytes:
         if path.suffix.lower() == ".pbtxt":
             graph = text_format.Parse(path.read_text(encoding="utf-8-sig"), GraphDef(), allow_unknown_field=True)
             serialized = graph.SerializeToString(deterministic=True)
+        elif path.suffix.lower() == ".meta":
+            graph = MetaGraphDef.FromString(path.read_bytes()).graph_def
+            serialized = graph.SerializeToString(deterministic=True)
         else:
             graph = parse(serialized := path.read_bytes(), f"'{path}'")
     except OSError as error:
         code = StatusCode.NOT_FOUND if isinstance(error, FileNotFoundError) else StatusCode.FAILED_PRECONDITION
         raise Error(code, f"cannot read '{path}': {error.strerror}", "give the path of a .pb or .pbtxt file") from None
+    except DecodeError:
+        raise invalid(f"'{path}' is not a MetaGraphDef", "check that it was written whole") from None
     except UnicodeError:
         raise invalid(f"'{path}' is not UTF-8 text", "save it as UTF-8, or name it .pb if it is binary") from None
     except text_format.ParseError as error:

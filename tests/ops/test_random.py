@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from opmesh._dtypes import DType
-from opmesh_server.ops.random.philox import Philox
+from opmesh_server.ops.random.philox import Philox, swapped
 from tests.support.errors import fails
 from tests.support.ops import check_vectorized, run_op
 from tests.support.stateful import Session
@@ -14,6 +14,17 @@ def test_philox_gives_the_published_answer_for_a_zero_key_and_counter():
     generator = Philox.seeded(0, 0)
     assert generator.words(4).tolist() == [[0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]]
     assert generator.words(5, start=998).tolist() == generator.words(1003)[:, 998:].tolist()
+
+
+@pytest.mark.parametrize(
+    ("size", "count", "reach"), [(1, 1, 1), (9, 0, 3), (300, 300, 300), (300, 200, 2), (300, 290, 9)]
+)
+def test_swaps_made_at_once_equal_swaps_made_in_turn(size, count, reach):
+    places, expected = np.arange(count), list(range(size))
+    targets = places + np.random.default_rng(0).integers(np.minimum(size - places, reach))
+    for place, target in enumerate(targets):
+        expected[place], expected[target] = expected[target], expected[place]
+    assert swapped(size, targets).tolist() == expected
 
 
 @pytest.mark.parametrize("dtype", [DType.float16, DType.float32, DType.float64])

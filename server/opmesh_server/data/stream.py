@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from opmesh._dtypes import DType
 from opmesh._errors import Error, invalid, unimplemented
 from opmesh_server.data import stages
 from opmesh_server.data.checkpoint import PositionCodec, damaged_position
-from opmesh_server.data.dataset import Dataset, DatasetIterator, as_dataset
+from opmesh_server.data.dataset import Dataset, DatasetIterator, State, as_dataset
 from opmesh_server.data.merging import SpreadingScope
 from opmesh_server.data.splits import Lane, Spread, read_item
 from opmesh_server.data.statistics import Statistics
@@ -39,6 +40,12 @@ def build_dataset(program: Program) -> Dataset:
 def _merged(variants: Column) -> Column:
     """A client gets one sparse or ragged tensor for each element, however it was batched."""
     return np.array([merged(variants[row]) for row in range(len(variants))], object)
+
+
+class Progress(NamedTuple):
+    state: State | None  # None if the pipeline changes variables: running it again would not give the same elements.
+    statistics: Statistics
+    in_flight: str
 
 
 class Stream:
@@ -75,19 +82,23 @@ class Stream:
         while skip > 0 and (item := read_item(self._iterator, skip)):
             skip -= item.size if isinstance(item, Block) else 1
 
-    def read(self) -> Block | Error | None:
+    def _read(self) -> Block | Error | None:
         item = read_item(self._iterator, 1) if self._changes_state else read_item(self._iterator)
         if not isinstance(item, Block) or DType.variant not in self._dtypes:
             return item
         columns = zip(item.columns, self._dtypes, strict=True)
         return Block(item.size, [_merged(column) if dtype is DType.variant else column for column, dtype in columns])
 
-    def position(self) -> bytes:
-        """Empty if the pipeline changes variables: running it again would not give the same elements."""
-        return b"" if self._changes_state else self._codec.encode(self._seed, self._iterator.get_state())
+    def items(self) -> Iterator[tuple[Block | Error | None, Progress]]:
+        """With None for the end."""
+        while item := self._read():
+            yield item, self.progress()
+        yield None, self.progress()
 
-    def in_flight(self) -> str:
-        return " and ".join(spread.describe() for spread in self._spreads.values())
+    def progress(self) -> Progress:
+        in_flight = " and ".join(spread.describe() for spread in self._spreads.values())
+        state = None if self._changes_state else self._iterator.get_state()
+        return Progress(state, self._iterator.statistics(), in_flight)
 
-    def statistics(self) -> Statistics:
-        return self._iterator.statistics()
+    def position(self, progress: Progress) -> bytes:
+        return b"" if progress.state is None else self._codec.encode(self._seed, progress.state)

@@ -3,6 +3,7 @@
 from opmesh_server.ops import (
     arrays,
     blocks,
+    checkpoints,
     composite,
     control_flow,
     examples,
@@ -31,5 +32,6 @@ OPS = (
     *strings.OPS,
     *lists.OPS,
     *state.OPS,
+    *checkpoints.OPS,
     *transfer.OPS,
 )

@@ -8,6 +8,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from grpc import StatusCode
 
@@ -57,17 +58,10 @@ class Checker:
     def declared_spec(self, edge: Edge) -> Spec | None:
         """What a feed for this tensor must be. None if its op is unknown, which does not stop it being fed."""
         node = require_node(self.graph, edge.node)
-        op = self.factory.create(node) if self.factory.exists(node.op) else None
-        if op is None:
+        if not self.factory.exists(node.op):
             return None
-        try:
-            attrs = op.definition.signature.bind(node.attrs)
-            dtypes = [dtype for port in op.definition.signature.outputs for dtype in port.dtypes(attrs)]
-            if edge.output >= len(dtypes):
-                raise _no_such_output(edge, len(dtypes))
-        except Error as error:
-            raise op.blame(error) from None
-        return Spec(dtypes[edge.output], attrs["shape"].shape if node.op.startswith("Placeholder") else None)
+        dtype, attrs = self._declared(node, edge)
+        return Spec(dtype, attrs["shape"].shape if node.op.startswith("Placeholder") else None)
 
     def outputs_of(self, node: Node, inputs: Sequence[Spec]) -> Sequence[Spec]:
         """What is known of one node's outputs, for those who build a graph node by node."""
@@ -85,6 +79,10 @@ class Checker:
 
     def output_dtype(self, node: Node, edge: Edge) -> DType:
         self._refuse_unsupported([node])
+        return self._declared(node, edge)[0]
+
+    def _declared(self, node: Node, edge: Edge) -> tuple[DType, Mapping[str, Any]]:
+        """An output's dtype and the node's attributes, from the node alone."""
         op = self._create(node)
         try:
             attrs = op.definition.signature.bind(node.attrs)
@@ -94,7 +92,7 @@ class Checker:
                 raise _no_such_output(edge, len(dtypes))
         except Error as error:
             raise op.blame(error) from None
-        return dtypes[edge.output]
+        return dtypes[edge.output], attrs
 
     def has_effects(self, node: Node) -> bool:
         called = (each for each in self._with_called_nodes([node]) if self.factory.exists(each.op))

@@ -69,7 +69,17 @@ def _encrypt(key: Any, low: Any, high: Any) -> tuple[Any, Any, Any, Any]:
 def swapped(size: int, targets: Array) -> Array:
     """`range(size)` after each place in turn, from the first, has been swapped with its target: a Fisher-Yates pass."""
     order = np.arange(size)
-    places = order.data  # A memoryview, whose items are several times quicker to reach than an array's.
-    for place, target in enumerate(targets.tolist()):
-        places[place], places[target] = places[target], places[place]
+    count = len(targets)
+    if not count:
+        return order
+    # A swap finds at its target whatever the last swap with that target left there.
+    sorted_targets, swaps = np.divmod(np.sort(targets * count + order[:count]), count)
+    has_next = np.append(sorted_targets[1:] == sorted_targets[:-1], False)
+    # A swap leaves what its own place held, which in turn the last swap with that place as its target had left.
+    order[sorted_targets[~has_next]] = swaps[~has_next]
+    while not np.array_equal(order, further := order[order]):
+        order = further
+    found, earlier = targets.copy(), np.flatnonzero(has_next)
+    found[swaps[earlier + 1]] = order[swaps[earlier]]
+    order[:count] = found
     return order

@@ -13,6 +13,7 @@ from opmesh_server.ops.strings import (
     regex,
     splitting,
     substrings,
+    unicode,
 )
 
 OPS: tuple[OpDef, ...] = (
@@ -27,4 +28,5 @@ OPS: tuple[OpDef, ...] = (
     *regex.OPS,
     *splitting.OPS,
     *substrings.OPS,
+    *unicode.OPS,
 )
