@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +10,15 @@ import numpy as np
 from opmesh._dtypes import DType
 from opmesh._errors import Error, invalid, unimplemented
 from opmesh_server.data import stages
-from opmesh_server.data.checkpoint import PositionCodec, damaged_position
-from opmesh_server.data.dataset import Dataset, DatasetIterator, State, as_dataset
+from opmesh_server.data.checkpoint import PositionCodec, damaged_position, seed_in
+from opmesh_server.data.dataset import Dataset, State, as_dataset
 from opmesh_server.data.merging import SpreadingScope
 from opmesh_server.data.splits import Lane, Spread, read_item
 from opmesh_server.data.statistics import Statistics
 from opmesh_server.graph.model import Edge, Graph, Node
 from opmesh_server.graph.passes import pipeline_result
 from opmesh_server.ops.core.definition import Effect, Operator
-from opmesh_server.ops.core.draws import fresh_seed, mix
+from opmesh_server.ops.core.draws import Dice, fresh_seed, mix
 from opmesh_server.ops.core.program import Program
 from opmesh_server.runtime.interpreter import interpret
 from opmesh_server.values.block import Block, Column
@@ -33,8 +32,17 @@ def require_pipeline(graph: Graph) -> Edge:
     return result
 
 
-def build_dataset(program: Program) -> Dataset:
-    return as_dataset(interpret(program, ())[0])
+def stream_seed(program: Program, fingerprint: str, position: bytes, is_shard: bool) -> int:
+    if position:
+        return seed_in(position)
+    if is_shard:
+        return mix(*fingerprint.encode())  # The readers must cut their parts from one and the same order.
+    return fresh_seed() if program.is_random else 0
+
+
+def build_dataset(program: Program, seed: int = 0) -> Dataset:
+    """A random tensor that the pipeline starts from must come out the same when the stream is resumed."""
+    return as_dataset(Dice(seed).roll(1, interpret, program, ())[0])
 
 
 def _merged(variants: Column) -> Column:
@@ -52,31 +60,27 @@ class Stream:
     def __init__(
         self,
         dataset: Dataset,
+        seed: int,
         fingerprint: str,
         shard: tuple[int, int] | None,
         open_lanes: Callable[[bytes], Sequence[Lane]],
     ) -> None:
         if DType.resource in dataset.dtypes:
             raise unimplemented(f"its elements hold {list(dataset.dtypes)}", "map them to plain tensors")
-        self._seed = fresh_seed() if dataset.is_random else 0
         if shard:
-            self._seed = mix(*fingerprint.encode())  # The readers must cut their parts from one and the same order.
             op = Operator(Node("reader_shard", "ShardDataset"), stages.SHARD)
             dataset = stages.ReaderShard(op, dataset, np.int64(shard[1]), np.int64(shard[0]))
             fingerprint += f"/{shard[0]}/{shard[1]}"
         self._changes_state = dataset.effect is Effect.WRITES
         self._codec = PositionCodec.of(fingerprint, dataset)
         self._spreads: dict[Dataset, Spread] = {}
-        scope = partial(SpreadingScope, self._changes_state, open_lanes=open_lanes, spreads=self._spreads)
-        self._open: Callable[[int], DatasetIterator] = lambda seed: scope(seed).open(dataset)
-        self._dtypes, self._iterator = dataset.dtypes, self._open(self._seed)
+        scope = SpreadingScope(self._changes_state, seed, open_lanes=open_lanes, spreads=self._spreads)
+        self._seed, self._dtypes, self._iterator = seed, dataset.dtypes, scope.open(dataset)
 
     def seek(self, position: bytes, skip: int) -> None:
         if position:
             try:
-                self._seed, state = self._codec.decode(position)
-                self._iterator = self._open(self._seed)
-                self._iterator.set_state(state)
+                self._iterator.set_state(self._codec.decode(position))
             except (ValueError, KeyError, TypeError, IndexError):
                 raise damaged_position() from None
         while skip > 0 and (item := read_item(self._iterator, skip)):

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import grpc
 from grpc import StatusCode
@@ -19,8 +20,9 @@ from opmesh.v1 import worker_pb2 as messages
 from opmesh.v1.coordinator_pb2 import ReadResponse
 from opmesh.v1.worker_pb2_grpc import WorkerServiceServicer
 from opmesh_server.catalog import FACTORY
-from opmesh_server.data.splits import read_split
-from opmesh_server.data.stream import Stream, build_dataset, require_pipeline
+from opmesh_server.data.read_ahead import Item, ReadAhead
+from opmesh_server.data.splits import Part, read_split
+from opmesh_server.data.stream import Stream, build_dataset, require_pipeline, stream_seed
 from opmesh_server.graph.fingerprint import fingerprint
 from opmesh_server.graph.graphdef import import_graph, parse_graph
 from opmesh_server.graph.model import Edge
@@ -32,7 +34,7 @@ from opmesh_server.runtime.engine import Compiled
 from opmesh_server.runtime.scheduler import Schedule
 from opmesh_server.serving.cache import Cache, digest
 from opmesh_server.serving.calls import first_message, streaming_handler, unary_handler, when_ended
-from opmesh_server.values.block import Block
+from opmesh_server.serving.intake import take_tensors
 from opmesh_server.values.codec import pack_value, unpack_value
 from opmesh_server.values.resources import Resources
 from opmesh_server.values.tensors import Value
@@ -76,7 +78,7 @@ class WorkerService(WorkerServiceServicer):
     ) -> Iterator[messages.RunPartitionResponse]:
         request = first_message(requests)
         schedule = self._schedule(request)
-        arguments = list(map(_unpack_feed, _chunks.from_messages(request, requests)))
+        arguments = list(map(_unpack_feed, take_tensors(request, requests)))
         context = self._context(rpc, request.session)
         context.exchange = RunExchange(request, self._mailboxes, context)
         with self._mailboxes.open(request.run_id) if request.run_id else nullcontext():
@@ -88,7 +90,7 @@ class WorkerService(WorkerServiceServicer):
         self, requests: Iterator[messages.DeliverRequest], rpc: grpc.ServicerContext
     ) -> messages.DeliverResponse:
         request = first_message(requests)
-        for packed in _chunks.from_messages(request, requests):
+        for packed in take_tensors(request, requests):
             self._mailboxes.deliver(request.run_id, packed.name, unpack_value(packed), rpc)
         return messages.DeliverResponse()
 
@@ -108,31 +110,29 @@ class WorkerService(WorkerServiceServicer):
         def open_lanes(graph: bytes) -> Sequence[RemoteLane]:
             return [RemoteLane(worker, address, graph) for worker, address in sorted(request.peers.items())]
 
-        dataset = context.run(build_dataset, pipeline.program)
+        seed = stream_seed(pipeline.program, pipeline.fingerprint, read.position, read.shard_count > 0)
+        dataset = context.run(build_dataset, pipeline.program, seed)
         shard = (read.shard_index, read.shard_count) if read.shard_count else None
-        stream = context.run(Stream, dataset, pipeline.fingerprint, shard, open_lanes)
+        stream = context.run(Stream, dataset, seed, pipeline.fingerprint, shard, open_lanes)
         context.run(stream.seek, read.position, read.skip)
-
-        def report(item: Block | Error | None) -> Iterator[ReadResponse]:
-            head = ReadResponse(position=stream.position(), in_flight=stream.in_flight())
-            return item_messages(head, item, stream.statistics())
-
-        yield from context.run(report, None)
-        while item := context.run(stream.read):
-            yield from context.run(report, item)
-        yield from context.run(report, None)
+        opening = None, context.run(stream.progress)
+        for item, progress in chain([opening], ReadAhead(stream.items(), context)):
+            head = ReadResponse(position=stream.position(progress), in_flight=progress.in_flight)
+            yield from item_messages(head, item, progress.statistics)
 
     @streaming_handler
     def ReadSplits(
         self, requests: Iterator[messages.ReadSplitsRequest], rpc: grpc.ServicerContext
     ) -> Iterator[messages.ReadSplitsResponse]:
-        context, dataset = self._context(rpc), None
-        for request in requests:
-            dataset = dataset or context.run(build_dataset, self._pipeline(request.graph).program)
-            parts = read_split(dataset, tuple(request.start), tuple(request.stop))
-            while part := context.run(next, parts, None):
-                head = messages.ReadSplitsResponse(done=part.item is None, seconds=part.seconds)
-                yield from item_messages(head, part.item, part.statistics)
+        def parts() -> Iterator[tuple[Item, Part]]:
+            dataset = None
+            for request in requests:
+                dataset = dataset or build_dataset(self._pipeline(request.graph).program)
+                yield from ((part.item, part) for part in read_split(dataset, (*request.start,), (*request.stop,)))
+
+        for item, part in ReadAhead(parts(), self._context(rpc)):
+            head = messages.ReadSplitsResponse(done=item is None, seconds=part.seconds)
+            yield from item_messages(head, item, part.statistics)
 
     def _context(self, rpc: grpc.ServicerContext, session: str = "") -> Context:
         self._is_member.wait(1)  # The first call can overtake the reply that gives this worker its name.
