@@ -41,14 +41,14 @@ def encode_lengths(offsets: Offsets) -> Bytes:
 
 def decode_content(content: Bytes, count: int) -> tuple[Offsets, Bytes]:
     """Split the `tensor_content` of `count` strings into offsets and bytes."""
-    lengths, header_size = _decode_lengths(content, count)
+    lengths, header_size = decode_lengths(content, count)
     offsets, data = offsets_from_lengths(lengths), content[header_size:]
     if offsets[-1] != data.size:
         raise invalid(f"the lengths of its strings add up to {offsets[-1]} bytes, but it holds {data.size}")
     return offsets, data
 
 
-def _decode_lengths(content: Bytes, count: int) -> tuple[NDArray[np.integer[Any]], int]:
+def decode_lengths(content: Bytes, count: int) -> tuple[NDArray[np.integer[Any]], int]:
     if content.size >= count and content[:count].max(initial=0) < _CONTINUES:
         return content[:count], count
     ends = np.flatnonzero(content[: count * _MAX_VARINT_BYTES] < _CONTINUES)[:count] + 1

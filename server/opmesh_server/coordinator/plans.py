@@ -21,6 +21,7 @@ from opmesh_server.ops.core.checker import Checker
 from opmesh_server.ops.core.factory import OperatorFactory
 from opmesh_server.ops.core.program import Program
 from opmesh_server.ops.core.spec import Spec
+from opmesh_server.ops.state.tensor_arrays import NEW_TENSOR_ARRAY
 from opmesh_server.placement.assignment import Assignment, assign
 from opmesh_server.placement.names import worker_of
 from opmesh_server.placement.partition import Part, partition
@@ -112,10 +113,11 @@ class PreparedGraph:
         assignment = assign(self.graph, program, cluster.devices, pins)
         parts = partition(program, {node: worker_of(device) for node, device in assignment.devices.items()})
         holders = {name: assignment.devices[name] for name in state_holders(program)}
-        return Plan(program, assignment, [self._encode(cluster.members[w], part) for w, part in parts.items()], holders)
+        encoded = [self._encode(cluster.members[worker], part, program) for worker, part in parts.items()]
+        return Plan(program, assignment, encoded, holders)
 
-    def _encode(self, member: Member, part: Part) -> PlannedPart:
-        graph = Graph(part.nodes.values(), self.graph.library)
+    def _encode(self, member: Member, part: Part, program: Program) -> PlannedPart:
+        graph = Graph(part.nodes.values(), program.graph.library)
         encoded = Partition(
             graph=export_graph(graph),
             feeds=map(str, part.feeds.values()),
@@ -130,6 +132,5 @@ def state_holders(program: Program) -> list[str]:
     def has_resource(specs: Sequence[Spec]) -> bool:
         return any(spec.dtype is DType.resource for spec in specs)
 
-    return [
-        step.op.name for step in program.steps if has_resource(step.op.outputs) and not has_resource(step.op.inputs)
-    ]
+    makers = (step.op for step in program.steps if has_resource(step.op.outputs) and not has_resource(step.op.inputs))
+    return [op.name for op in makers if op.node.op != NEW_TENSOR_ARRAY]  # One of those ends with its run.

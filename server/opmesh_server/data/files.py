@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from io import BytesIO
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -18,6 +19,7 @@ import pyarrow as pa
 from grpc import StatusCode
 
 from opmesh._errors import Error, invalid, unimplemented
+from opmesh_server.ops.core.carried_files import carried
 from opmesh_server.ops.core.context import current_context
 from opmesh_server.ops.core.data_roots import Remote, as_path_if_local
 from opmesh_server.ops.core.definition import Effect, OpDef
@@ -44,6 +46,11 @@ def file_names(names: Strings) -> list[str]:
     return [os.fsdecode(name) for name in names.ravel().tolist()]
 
 
+def shown(name: str) -> str:
+    """For messages, since the name of a model's asset holds all its content."""
+    return asset.label if (asset := carried(os.fsencode(name))) else name
+
+
 def size_or_zero(name: str) -> int:
     """A file that cannot be read is reported when its turn comes, after the elements before it."""
     try:
@@ -59,6 +66,9 @@ def size_or_zero(name: str) -> int:
 @contextmanager
 def opened(name: str) -> Iterator[BinaryIO]:
     """The file, seekable. A failure to open or read it gets its status code."""
+    if asset := carried(os.fsencode(name)):
+        yield BytesIO(asset.files.get("", b""))
+        return
     place = current_context().data_roots.locate(name)
     with _reporting_failure(place):
         if isinstance(place, Remote):

@@ -13,6 +13,8 @@ from opmesh.proto import FunctionDef, GraphDef, NodeDef, OpDef, VersionDef
 from opmesh_server.graph.blocks import lower_blocks
 from opmesh_server.graph.model import Edge, Function, Graph, Node
 from opmesh_server.graph.passes import reachable_functions
+from opmesh_server.graph.references import lower_references
+from opmesh_server.values import limits
 
 # Before this version, a Placeholder's empty shape meant "unknown" and not "scalar".
 _SCALAR_PLACEHOLDERS_SINCE = 22
@@ -20,13 +22,17 @@ _PRODUCER = 2474  # TensorFlow 2.22's.
 
 
 def parse_graph(serialized: bytes) -> Graph:
+    limits.GRAPH_BYTES.check(len(serialized), "the graph")
     try:
-        return import_graph(GraphDef.FromString(serialized))
+        proto = GraphDef.FromString(serialized)
     except DecodeError:
         raise invalid(
             f"the graph's {len(serialized)} bytes are not a GraphDef: they are truncated, or of another format",
             "send the whole of a serialized GraphDef",
         ) from None
+    bodies = [proto.node, *(function.node_def for function in proto.library.function)]
+    limits.GRAPH_NODES.check(sum(map(len, bodies)), "the graph")
+    return import_graph(proto)
 
 
 def import_graph(proto: GraphDef) -> Graph:
@@ -45,7 +51,7 @@ def export_graph(graph: Graph) -> GraphDef:
     return proto
 
 
-def _import_nodes(protos: Sequence[NodeDef], signatures: Mapping[str, OpDef]) -> list[Node]:
+def _import_nodes(protos: Sequence[NodeDef], signatures: Mapping[str, OpDef]) -> Sequence[Node]:
     calls = _direct_calls(protos, signatures)
     nodes = []
     for proto in protos:
@@ -65,7 +71,7 @@ def _import_nodes(protos: Sequence[NodeDef], signatures: Mapping[str, OpDef]) ->
             )
         else:
             nodes.append(Node(proto.name, proto.op, inputs, after, proto.attr, proto.device))
-    return nodes
+    return lower_references(nodes)
 
 
 def _direct_calls(protos: Sequence[NodeDef], signatures: Mapping[str, OpDef]) -> dict[str, OpDef]:

@@ -74,6 +74,21 @@ def sinks(graph: Graph) -> list[str]:
     return [node.name for node in graph if node.name not in used]
 
 
+def leaders(names: Iterable[str], ties: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """For each name, the one that stands for all those tied to it. In each tie the second follows the first."""
+    follows = {name: name for name in names}
+
+    def leader(name: str) -> str:
+        while follows[name] != name:
+            follows[name] = follows[follows[name]]
+            name = follows[name]
+        return name
+
+    for first, second in ties:
+        follows[leader(second)] = leader(first)
+    return {name: leader(name) for name in follows}
+
+
 def pipeline_result(graph: Graph) -> Edge | None:
     """The tensor that holds the dataset, if the graph is a pipeline."""
     return next((node.inputs[0] for node in graph if node.op == "_Retval" and node.inputs), None)

@@ -12,6 +12,7 @@ from grpc import StatusCode
 from opmesh._dtypes import DType
 from opmesh._errors import Error
 from opmesh_server.graph.model import Graph, Node
+from opmesh_server.graph.passes import leaders
 from opmesh_server.ops.core.program import Program
 from opmesh_server.placement.devices import Devices
 from opmesh_server.placement.names import DeviceName, parse_name
@@ -60,6 +61,8 @@ def assign(graph: Graph, program: Program, devices: Devices, pins: Mapping[str, 
 
     `pins` gives the devices of nodes that already hold state.
     """
+    # Old loops and conditionals are lifted for each run, so the program may have nodes and functions of its own.
+    graph = Graph({node.name: node for node in (*graph, *program.graph)}.values(), program.graph.library)
     groups = _colocation_groups(graph, [*_declared_ties(graph), *_unportable_edges(program)])
     producers = {slot: step.op.name for step in program.steps for slot in step.outputs}
     choose = cache(Devices.choose)
@@ -89,7 +92,7 @@ def group_request(nodes: Iterable[Node], devices: Devices) -> DeviceName:
     request = _ANYWHERE
     for text in dict.fromkeys(node.device for node in nodes if node.device):
         own = parse_name(text, local_job=None)
-        merged = own and request.merged(own)
+        merged = own and (own if request is _ANYWHERE else request.merged(own))
         if merged and devices.matching(merged):
             request = merged
     return request
@@ -136,18 +139,9 @@ def _unportable_edges(program: Program) -> Iterator[tuple[str, str]]:
 
 def _colocation_groups(graph: Graph, ties: Iterable[tuple[str, str]]) -> dict[str, Sequence[Node]]:
     """Each node's group, with its leader first. In each tie the second node follows the first."""
-    follows = {node.name: node.name for node in graph}
-
-    def leader(name: str) -> str:
-        while follows[name] != name:
-            follows[name] = follows[follows[name]]
-            name = follows[name]
-        return name
-
-    for first, second in ties:
-        follows[leader(second)] = leader(first)
-    members = {name: [graph[name]] for name in follows if follows[name] == name}
+    leader_of = leaders((node.name for node in graph), ties)
+    members = {name: [graph[name]] for name, leader in leader_of.items() if leader == name}
     for node in graph:
         if node.name not in members:
-            members[leader(node.name)].append(node)
-    return {name: members[leader(name)] for name in follows}
+            members[leader_of[node.name]].append(node)
+    return {name: members[leader] for name, leader in leader_of.items()}

@@ -1,8 +1,5 @@
-from collections.abc import Mapping
+"""TensorFlow's SavedModels, of versions 1 and 2."""
 
-from opmesh._errors import unimplemented
-from opmesh_server.compat.imported import ImportedModel
+from opmesh_server.compat.saved_model.model import import_saved_model
 
-
-def import_saved_model(files: Mapping[str, bytes]) -> ImportedModel:
-    raise unimplemented("opmesh cannot load this kind of model")
+__all__ = ["import_saved_model"]

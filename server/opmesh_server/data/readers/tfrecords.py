@@ -7,7 +7,6 @@ begins, and damage ends the file, so the only safe cuts are those found by check
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache
 
 import numpy as np
 from grpc import StatusCode
@@ -22,6 +21,7 @@ from opmesh_server.data.readers.windows import record_too_long, windows
 from opmesh_server.ops.core.definition import Operator
 from opmesh_server.ops.core.shapes import scalar_item
 from opmesh_server.ops.strings.buffers import cut
+from opmesh_server.ops.strings.checksums import crc_tables, span_checksum, word_at
 from opmesh_server.ops.strings.compiling import Loop, reads, writes
 from opmesh_server.values import limits
 from opmesh_server.values.block import Block
@@ -29,8 +29,6 @@ from opmesh_server.values.strings import Strings
 from opmesh_server.values.tensors import Indices, Tensor
 
 _HEADER, _FOOTER = 12, 4
-_CASTAGNOLI = 0x82F63B78
-_MASK_DELTA = 0xA282EAD8
 
 
 class TFRecords(FileSource):
@@ -72,7 +70,7 @@ class TFRecords(FileSource):
         ):
             content = np.frombuffer(window.content, np.uint8)
             bounds, outcome = np.empty(content.size // (_HEADER + _FOOTER) + 1, np.int64), np.zeros(2, np.int64)
-            _FIND_RECORDS(content, _crc_tables(), bounds, outcome)
+            _FIND_RECORDS(content, crc_tables(), bounds, outcome)
             count, is_damaged = outcome.tolist()
             window.used = int(bounds[count])
             if count:
@@ -90,42 +88,16 @@ class TFRecords(FileSource):
                 )
 
 
-@cache
-def _crc_tables() -> Indices:
-    """Table `n`, of 256 entries, gives what a byte adds to CRC-32C when `n` more bytes follow it."""
-    tables, crc = [], np.arange(256)
-    for _ in range(8):
-        for _ in range(8):
-            crc = (crc >> 1) ^ (crc & 1) * _CASTAGNOLI
-        tables.append(crc)
-    return np.concatenate(tables)
-
-
-def _word(content: Bytes, at: int) -> int:
-    word = 0
-    for byte in range(4):
-        word |= np.int64(content[np.uint64(at + byte)]) << 8 * byte  # type: ignore[assignment]
-    return word
-
-
 def _matches_checksum(content: Bytes, start: int, stop: int, tables: Indices) -> bool:
-    """Whether the masked checksum that follows the span is that of the span. Unsigned indices spare numba a branch."""
-    crc, tail = 0xFFFFFFFF, stop - (stop - start) % 8
-    for at in range(start, tail, 8):
-        eight, crc = (_word(content, at) ^ crc) | _word(content, at + 4) << 32, 0
-        for byte in range(8):
-            crc ^= tables[np.uint64((7 - byte) * 256 + (eight >> 8 * byte & 0xFF))]
-    for at in range(tail, stop):
-        crc = tables[(crc ^ content[at]) & 0xFF] ^ crc >> 8
-    crc ^= 0xFFFFFFFF
-    return ((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF == _word(content, stop)
+    """Whether the checksum that follows the span is that of the span."""
+    return span_checksum(content, start, stop, tables) == word_at(content, stop)
 
 
 def _find_records(content: Bytes, tables: Indices, bounds: Indices, outcome: Indices) -> None:
     """Sets `outcome` to the number of whole, sound records, and whether a damaged one follows them."""
     at = count = bounds[0] = 0
     while content.size - at >= _HEADER:
-        length = _word(content, at) | _word(content, at + 4) << 32
+        length = word_at(content, at) | word_at(content, at + 4) << 32
         if length < 0 or not _matches_checksum(content, at, at + 8, tables):
             outcome[1] = True
             break
@@ -140,7 +112,9 @@ def _find_records(content: Bytes, tables: Indices, bounds: Indices, outcome: Ind
 
 
 _FIND_RECORDS = Loop(
-    _find_records, [reads("uint8"), reads("int64"), writes("int64"), writes("int64")], [_word, _matches_checksum]
+    _find_records,
+    [reads("uint8"), reads("int64"), writes("int64"), writes("int64")],
+    [word_at, span_checksum, _matches_checksum],
 )
 _INPUTS = "filenames: string, compression_type: string, buffer_size: int64"
 

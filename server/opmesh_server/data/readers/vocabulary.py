@@ -9,6 +9,7 @@ from grpc import StatusCode
 
 from opmesh._dtypes import DType
 from opmesh._errors import Error, invalid
+from opmesh_server.data.files import shown
 from opmesh_server.data.readers.text_lines import read_lines
 from opmesh_server.ops.core.definition import Operator
 from opmesh_server.ops.core.shapes import scalar_item
@@ -35,7 +36,7 @@ def _initialize(op: Operator, handle: Handle, filename: Strings) -> None:
         keys = _column(op, lines, op.attrs["key_index"], table.key_dtype)
         values = _column(op, lines, op.attrs["value_index"], table.value_dtype)
     except Error as error:
-        raise invalid(f"in '{name}', {error.cause}", error.remedy) from None
+        raise invalid(f"in '{shown(name)}', {error.cause}", error.remedy) from None
     table.fill(keys, values)
 
 
@@ -44,10 +45,10 @@ def _read_entries(name: str, vocab_size: int) -> Strings:
     count = sum(map(len, runs))
     if count < max(1, vocab_size):
         code = StatusCode.INVALID_ARGUMENT if vocab_size > 0 else StatusCode.OUT_OF_RANGE
-        raise Error(code, f"'{name}' has only {count} lines", f"give it at least {max(1, vocab_size)}")
+        raise Error(code, f"'{shown(name)}' has only {count} lines", f"give it at least {max(1, vocab_size)}")
     lines: Strings = concatenate(runs)[: vocab_size if vocab_size > 0 else count]
     if not lines.lengths.all():
-        raise invalid(f"line {lines.lengths.argmin() + 1} of '{name}' is empty", "remove it")
+        raise invalid(f"line {lines.lengths.argmin() + 1} of '{shown(name)}' is empty", "remove it")
     return lines
 
 

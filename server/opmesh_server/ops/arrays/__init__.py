@@ -12,6 +12,7 @@ from opmesh_server.ops.arrays import (
     scattering,
     selecting,
     slicing,
+    sparse,
 )
 
 _MODULES = (
@@ -26,5 +27,6 @@ _MODULES = (
     filling,
     padding,
     ragged,
+    sparse,
 )
 OPS = tuple(op for module in _MODULES for op in module.OPS)

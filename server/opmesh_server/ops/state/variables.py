@@ -153,6 +153,8 @@ OPS = (
         infer_shape=lambda op: [(None,)],
         out_type=INDICES,
     ),
+    # A hint about memory, which a value that never changes once read does not need.
+    resource_op("DisableCopyOnRead", "resource: resource", "", lambda op, handle: None),
     resource_op("AssignVariableOp", _VALUE, "", _assign, dtype=TENSORS, validate_shape=False),
     resource_op("AssignAddVariableOp", _VALUE, "", partial(_combine, np.add), dtype=NUMBERS),
     resource_op("AssignSubVariableOp", _VALUE, "", partial(_combine, np.subtract), dtype=NUMBERS),

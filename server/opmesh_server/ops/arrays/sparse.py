@@ -1,0 +1,85 @@
+"""Ops on sparse tensors, which are held as indices, values and a dense shape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from opmesh._dtypes import Shape, format_shape
+from opmesh._errors import invalid
+from opmesh_server.ops.arrays.common import checked_indices, element_count, sizes_in, vector_items
+from opmesh_server.ops.core.definition import OpDef, Operator
+from opmesh_server.ops.core.signature import TENSORS
+from opmesh_server.ops.core.vectorizing import PerElement
+from opmesh_server.values.tensors import Indices, Tensor, concatenate
+
+_UNEVEN = PerElement(because="each element has its own number of values")
+
+
+def _require_coordinates(indices: Indices, rank: int) -> None:
+    if indices.shape[1:] != (rank,):
+        raise invalid(f"its indices have the shape {format_shape(indices.shape)}", f"give {rank} in each row")
+
+
+def fill_empty_rows(indices: Indices, values: Tensor, dense_shape: Indices, default: Tensor) -> Sequence[Tensor]:
+    shape = vector_items(dense_shape, "dense_shape")
+    _require_coordinates(indices, len(shape))
+    if not shape or shape[0] < 0 or values.shape != indices.shape[:1] or default.shape:
+        cause = f"it has {format_shape(values.shape)} values for {len(indices)} indices in the shape {shape}"
+        raise invalid(cause, "give one value for each index, a shape with rows, and a scalar default")
+    rows = checked_indices(indices[:, 0], shape[0])
+    is_empty = np.bincount(rows, minlength=shape[0]) == 0
+    added = np.zeros((np.count_nonzero(is_empty), len(shape)), np.int64)
+    added[:, 0] = np.flatnonzero(is_empty)
+    every = np.concatenate([indices, added])
+    order = np.argsort(every[:, 0], kind="stable")
+    places = np.empty_like(order)
+    places[order] = np.arange(order.size)
+    filled = concatenate([values, default.reshape((1,))])[np.minimum(order, len(rows))]
+    return every[order], filled, is_empty, places[: len(rows)]
+
+
+def reshape(indices: Indices, old_shape: Indices, new_shape: Indices) -> Sequence[Tensor]:
+    old, new = sizes_in(old_shape, "input_shape"), vector_items(new_shape, "new_shape")
+    _require_coordinates(indices, len(old))
+    if new.count(-1) == 1 and (known := -math.prod(new)) > 0:
+        new[new.index(-1)] = math.prod(old) // known
+    if min(new, default=0) < 0 or math.prod(new) != math.prod(old) or (len(indices) and not math.prod(old)):
+        raise invalid(f"the shape {list(old)} cannot become {new_shape.tolist()}", "keep the number of elements")
+    coordinates = np.empty((len(indices), len(new)), np.int64)
+    remaining = indices @ np.array(_strides(old), np.int64)
+    for axis, stride in enumerate(_strides(new)):
+        coordinates[:, axis], remaining = np.divmod(remaining, stride)
+    return coordinates, np.array(new, np.int64)
+
+
+def _strides(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def _infer_reshape(op: Operator) -> Sequence[Shape]:
+    rank = element_count(op.inputs[2])
+    return [(None, rank), (rank,)]
+
+
+OPS = (
+    OpDef(
+        "SparseFillEmptyRows",
+        "indices: int64, values: T, dense_shape: int64, default_value: T",
+        "output_indices: int64, output_values: T, empty_row_indicator: bool, reverse_index_map: int64",
+        attrs={"T": TENSORS},
+        create=lambda op: fill_empty_rows,
+        infer_shape=lambda op: [(None, element_count(op.inputs[2])), (None,), (None,), (None,)],
+        vectorize=_UNEVEN,
+    ),
+    OpDef(
+        "SparseReshape",
+        "input_indices: int64, input_shape: int64, new_shape: int64",
+        "output_indices: int64, output_shape: int64",
+        create=lambda op: reshape,
+        infer_shape=_infer_reshape,
+        vectorize=_UNEVEN,
+    ),
+)
