@@ -124,6 +124,8 @@ class Client:
     ) -> Stream:
         """Read a pipeline. A Dataset object keeps its element structure, and a bare graph gives flat tuples.
 
+        A sparse or ragged component of a tf.data pipeline arrives as a `SparseValue` or a `RaggedValue`.
+
         Args:
             resume: What `Stream.checkpoint` returned, to go on from there.
             shard: (index, count), for the elements whose position modulo `count` is `index`.

@@ -6,6 +6,7 @@ import opmesh
 from opmesh import Dataset, DType
 from opmesh._builder.apply import apply
 from opmesh._builder.tensor import Output
+from opmesh_server.cli.tensors import as_field
 from tests.support.datasets import windows
 from tests.support.errors import fails
 from tests.support.ops import run_op
@@ -32,6 +33,7 @@ def test_a_batch_of_sparse_elements_is_one_sparse_value(client):
     assert isinstance(first, opmesh.SparseValue)
     assert [part.tolist() for part in first] == [[[0, 1], [1, 2], [1, 3]], [b"1", b"2", b"3"], [3, 6]]
     assert [part.tolist() for part in last] == [[[0, 4]], [b"4"], [1, 5]]
+    assert as_field(last) == '{"indices": [[0, 4]], "values": ["4"], "dense_shape": [1, 5]}'
 
 
 def test_each_batching_adds_a_ragged_axis(client):
@@ -39,6 +41,7 @@ def test_each_batching_adds_a_ragged_axis(client):
     assert [value.tolist() for value in client.iterate(ragged.batch(3))] == [[[1], [2, 3], []], [[4]]]
     (value,) = client.iterate(ragged.batch(2).batch(2))
     assert isinstance(value.values, opmesh.RaggedValue) and value.tolist() == [[[1], [2, 3]], [[], [4]]]
+    assert as_field(value) == "[[[1], [2, 3]], [[], [4]]]"
 
 
 def test_a_ragged_tensor_is_split_into_rows_and_joined_again(client):

@@ -93,7 +93,8 @@ def test_a_restore_is_small_and_reads_only_the_recent_input(monkeypatch):
 
 
 def test_a_stream_resumes_with_its_seed_and_shards_agree(client):
-    dataset = Dataset.range(200).shuffle(30).map(lambda x: (x, noise())).repeat(2)
+    offset = noise()
+    dataset = Dataset.range(200).map(lambda x: (x, offset)).shuffle(30).map(lambda x, y: (x, y + noise())).repeat(2)
     stream = client.iterate(dataset)
     head = [next(stream) for _ in range(70)]
     assert list(client.iterate(dataset, resume=stream.checkpoint())) == list(stream)

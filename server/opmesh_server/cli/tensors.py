@@ -5,11 +5,12 @@ from __future__ import annotations
 import base64
 import json
 import math
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from opmesh import DType
+from opmesh import DType, RaggedValue, SparseValue
 from opmesh._codec import Array
 from opmesh._dtypes import format_shape
 from opmesh_server.cli.terminal import printable
@@ -19,6 +20,11 @@ def to_json(tensor: Any) -> Any:
     """Nested lists that strict JSON can hold, with nothing lost."""
     if isinstance(tensor, bytes):
         return _item_to_json(tensor)
+    if isinstance(tensor, SparseValue):
+        return {name: to_json(part) for name, part in tensor._asdict().items()}
+    if isinstance(tensor, RaggedValue):
+        items = to_json(tensor.values)
+        return [items[start:stop] for start, stop in pairwise(tensor.row_splits.tolist())]
     if tensor.dtype.kind in "biu":
         return tensor.tolist()
     if tensor.dtype in (np.float16, np.float32):
@@ -51,7 +57,9 @@ def as_field(tensor: Any) -> str:
     """The whole tensor, with no tab or newline in it. A lone string has no quotes."""
     if isinstance(tensor, bytes):
         return printable(tensor)
-    return printable(json.dumps(to_json(tensor), ensure_ascii=False)) if tensor.ndim else str(tensor)
+    if isinstance(tensor, np.generic | np.ndarray) and not tensor.ndim:
+        return str(tensor)
+    return printable(json.dumps(to_json(tensor), ensure_ascii=False))
 
 
 def as_paragraph(name: str, tensor: Any) -> str:

@@ -34,8 +34,7 @@ class PositionCodec:
         position = {"version": VERSION, "pipeline": self.pipeline, "files": self.files, "seed": seed, "state": state}
         return json.dumps(position, separators=(",", ":")).encode()
 
-    def decode(self, encoded: bytes) -> tuple[int, State]:
-        """The stream's seed, and its iterator's state."""
+    def decode(self, encoded: bytes) -> State:
         try:
             position = json.loads(encoded)
             if position["version"] != VERSION:
@@ -43,7 +42,6 @@ class PositionCodec:
                     f"the position has format {position['version']}, from a later opmesh", "upgrade the cluster"
                 )
             pipeline, files, state = position["pipeline"], position["files"], dict(position["state"])
-            seed = int(position["seed"])
         except (ValueError, KeyError, TypeError):
             raise damaged_position() from None
         if pipeline != self.pipeline:
@@ -51,7 +49,15 @@ class PositionCodec:
         if files != self.files:
             cause = "the pipeline's files have changed in name, number or size since the position was saved"
             raise Error(StatusCode.FAILED_PRECONDITION, cause, "restore the files, or read from the beginning")
-        return seed, state
+        return state
+
+
+def seed_in(encoded: bytes) -> int:
+    """It is needed to make the dataset, which `decode` in turn needs."""
+    try:
+        return int(json.loads(encoded)["seed"])
+    except (ValueError, KeyError, TypeError):
+        raise damaged_position() from None
 
 
 def damaged_position() -> Error:

@@ -230,9 +230,9 @@ class DatasetIterator(ABC):
         return iterator.statistics()
 
     def _release_inputs(self, keep: int = 0) -> None:
-        self._released = combined(self._released, *map(self._statistics_of, self._inputs[keep:]))
         for iterator in self._inputs[keep:]:
-            iterator.close()
+            iterator.close()  # First, or each stage of a long chain would count all those before it again.
+        self._released = combined(self._released, *map(self._statistics_of, self._inputs[keep:]))
         del self._inputs[keep:]
 
 

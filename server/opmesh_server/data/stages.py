@@ -94,8 +94,8 @@ class RepeatIterator(DatasetIterator):
             was_empty, self._epoch_is_empty = self._epoch_is_empty, False
             if block := self._inputs[0].read(limit):
                 return block
-            if was_empty:
-                break  # Or repeating nothing for ever would hang.
+            if was_empty or self._epoch + 1 == self._count:  # Repeating nothing for ever would hang.
+                break
             self._begin(self._epoch + 1)
         return None
 
