@@ -18,7 +18,7 @@ class Cluster:
 
     def faults(self):
         """With how often each should occur. Each is a context manager, whose exit mends what it broke."""
-        common = {self.kill_worker: 8, self.drain_worker: 4, self.freeze_worker: 2, self.kill_coordinator: 3}
+        common = {self.kill_worker: 20, self.drain_worker: 8, self.freeze_worker: 2, self.kill_coordinator: 7}
         return common | ({self.cut_off_worker: 2, self.separate_workers: 1} if self.network.can_partition else {})
 
     @contextmanager

@@ -26,6 +26,7 @@ from opmesh_server.placement.names import worker_of
 from opmesh_server.placement.pipelines import place_pipeline
 from opmesh_server.serving.cache import Cache, digest
 from opmesh_server.serving.calls import first_message, streaming_handler, unary_handler, when_ended
+from opmesh_server.serving.intake import take_tensors
 
 
 class CoordinatorService(CoordinatorServiceServicer):
@@ -36,7 +37,7 @@ class CoordinatorService(CoordinatorServiceServicer):
 
     @unary_handler
     def Run(self, request: messages.RunRequest, rpc: grpc.ServicerContext) -> messages.RunResponse:
-        response, fetched = self._run(request, _chunks.from_messages(request, iter(()), "feeds"), rpc)
+        response, fetched = self._run(request, take_tensors(request, iter(()), "feeds"), rpc)
         for packed in fetched:
             _chunks.add_tensor(response.tensors, packed)
         return response
@@ -46,7 +47,7 @@ class CoordinatorService(CoordinatorServiceServicer):
         self, requests: Iterator[messages.RunRequest], rpc: grpc.ServicerContext
     ) -> Iterator[messages.RunResponse]:
         request = first_message(requests)
-        yield from _chunks.to_messages(*self._run(request, _chunks.from_messages(request, requests, "feeds"), rpc))
+        yield from _chunks.to_messages(*self._run(request, take_tensors(request, requests, "feeds"), rpc))
 
     @streaming_handler
     def OpenSession(
@@ -65,7 +66,7 @@ class CoordinatorService(CoordinatorServiceServicer):
     def Read(self, request: messages.ReadRequest, rpc: grpc.ServicerContext) -> Iterator[messages.ReadResponse]:
         prepared = self._graph(request.graph)
         if request.position:  # After a restart, the workers that have its ops may not be the first to join.
-            self._cluster.await_ops(op_types(prepared.graph))
+            self._cluster.await_ops(op_types(prepared.graph) - {"_Retval"})
         cluster = self._cluster.require_workers()
         placement = place_pipeline(prepared.pipeline(cluster.factory), cluster.devices)
         warnings = placement.assignment.warnings(request.strict)
@@ -90,7 +91,7 @@ class CoordinatorService(CoordinatorServiceServicer):
     def ImportModel(
         self, requests: Iterator[messages.ImportModelRequest], rpc: grpc.ServicerContext
     ) -> Iterator[messages.ImportModelResponse]:
-        files = _chunks.from_messages(first_message(requests), requests)
+        files = take_tensors(first_message(requests), requests)
         model = import_model({file.name: file.content().tobytes() for file in files})
         yield from _chunks.to_messages(model.description, model.tensors)
 
