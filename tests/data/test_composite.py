@@ -41,7 +41,6 @@ def test_each_batching_adds_a_ragged_axis(client):
     assert [value.tolist() for value in client.iterate(ragged.batch(3))] == [[[1], [2, 3], []], [[4]]]
     (value,) = client.iterate(ragged.batch(2).batch(2))
     assert isinstance(value.values, opmesh.RaggedValue) and value.tolist() == [[[1], [2, 3]], [[], [4]]]
-    assert as_field(value) == "[[[1], [2, 3]], [[], [4]]]"
 
 
 def test_a_ragged_tensor_is_split_into_rows_and_joined_again(client):

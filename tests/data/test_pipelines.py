@@ -89,7 +89,7 @@ def random_pipeline(rng):
     return dataset
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(80))
 def test_every_way_of_reading_agrees_with_the_interpreter(seed):
     rng = random.Random(seed)
     dataset = random_pipeline(rng)

@@ -5,12 +5,11 @@ from __future__ import annotations
 import base64
 import json
 import math
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from opmesh import DType, RaggedValue, SparseValue
+from opmesh import DType, LoDTensor
 from opmesh._codec import Array
 from opmesh._dtypes import format_shape
 from opmesh_server.cli.terminal import printable
@@ -20,11 +19,8 @@ def to_json(tensor: Any) -> Any:
     """Nested lists that strict JSON can hold, with nothing lost."""
     if isinstance(tensor, bytes):
         return _item_to_json(tensor)
-    if isinstance(tensor, SparseValue):
-        return {name: to_json(part) for name, part in tensor._asdict().items()}
-    if isinstance(tensor, RaggedValue):
-        items = to_json(tensor.values)
-        return [items[start:stop] for start, stop in pairwise(tensor.row_splits.tolist())]
+    if isinstance(tensor, LoDTensor):
+        return {"values": to_json(tensor.values), "lod": tensor.lod}
     if tensor.dtype.kind in "biu":
         return tensor.tolist()
     if tensor.dtype in (np.float16, np.float32):
@@ -49,8 +45,9 @@ def _item_to_json(item: object) -> object:
 
 
 def described(tensor: Any) -> dict[str, object]:
-    array = _as_array(tensor)
-    return {"dtype": str(DType.from_numpy(array.dtype)), "shape": array.shape, "value": to_json(array)}
+    array = as_array(tensor)
+    lod = {"lod": tensor.lod} if isinstance(tensor, LoDTensor) else {}
+    return {"dtype": str(DType.from_numpy(array.dtype)), "shape": array.shape, **lod, "value": to_json(array)}
 
 
 def as_field(tensor: Any) -> str:
@@ -64,9 +61,10 @@ def as_field(tensor: Any) -> str:
 
 def as_paragraph(name: str, tensor: Any) -> str:
     """The name, dtype and shape, and the values as NumPy lays them out: a large tensor is abridged."""
-    array = _as_array(tensor)
+    array = as_array(tensor)
     values = np.array2string(array, separator=", ", formatter={"all": _quoted} if array.dtype == object else None)
-    heading = f"{printable(name)} {DType.from_numpy(array.dtype)}{format_shape(array.shape)} ="
+    lod = f" with LoD {json.dumps(tensor.lod)}" if isinstance(tensor, LoDTensor) else ""
+    heading = f"{printable(name)} {DType.from_numpy(array.dtype)}{format_shape(array.shape)}{lod} ="
     return f"{heading}\n{values}" if "\n" in values else f"{heading} {values}"
 
 
@@ -74,5 +72,13 @@ def _quoted(string: Any) -> str:
     return f'"{printable(string)}"'
 
 
-def _as_array(tensor: Any) -> Array:
+def as_array(tensor: Any) -> Array:
+    """Without its LoD."""
+    if isinstance(tensor, LoDTensor):
+        tensor = tensor.values
     return np.asarray(tensor, object if isinstance(tensor, bytes) else None)
+
+
+def dtype_of(tensor: Any) -> DType:
+    """A sparse or ragged tensor counts as a variant, as it does in a pipeline."""
+    return DType.variant if isinstance(tensor, SparseValue | RaggedValue) else DType.from_numpy(as_array(tensor).dtype)
