@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import zlib
 from dataclasses import dataclass
 
 from grpc import StatusCode
@@ -16,6 +17,7 @@ from opmesh._errors import Error, invalid
 from opmesh_server.data.dataset import Dataset, State
 
 VERSION = 1
+_CHECKSUM_KEY = b',"checksum":'
 
 
 @dataclass(frozen=True)
@@ -32,18 +34,10 @@ class PositionCodec:
 
     def encode(self, seed: int, state: State) -> bytes:
         position = {"version": VERSION, "pipeline": self.pipeline, "files": self.files, "seed": seed, "state": state}
-        return json.dumps(position, separators=(",", ":")).encode()
+        return _sealed(json.dumps(position, separators=(",", ":")).encode().removesuffix(b"}"))
 
     def decode(self, encoded: bytes) -> State:
-        try:
-            position = json.loads(encoded)
-            if position["version"] != VERSION:
-                raise invalid(
-                    f"the position has format {position['version']}, from a later opmesh", "upgrade the cluster"
-                )
-            pipeline, files, state = position["pipeline"], position["files"], dict(position["state"])
-        except (ValueError, KeyError, TypeError):
-            raise damaged_position() from None
+        pipeline, files, _, state = _parse(encoded)
         if pipeline != self.pipeline:
             raise invalid("the position was saved from another pipeline, or another shard", "resume the same one")
         if files != self.files:
@@ -54,10 +48,25 @@ class PositionCodec:
 
 def seed_in(encoded: bytes) -> int:
     """It is needed to make the dataset, which `decode` in turn needs."""
+    return _parse(encoded)[2]
+
+
+def _parse(encoded: bytes) -> tuple[str, str, int, State]:
     try:
-        return int(json.loads(encoded)["seed"])
-    except (ValueError, KeyError, TypeError):
+        position = json.loads(encoded)
+        if position["version"] != VERSION:
+            raise invalid(f"the position has format {position['version']}, from a later opmesh", "upgrade the cluster")
+        # A changed digit would still parse, and then lose elements without a word, or skip for ever.
+        if encoded != _sealed(encoded.rpartition(_CHECKSUM_KEY)[0]):
+            raise damaged_position()
+        return position["pipeline"], position["files"], int(position["seed"]), dict(position["state"])
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise damaged_position() from None
+
+
+def _sealed(opening: bytes) -> bytes:
+    """Ends a JSON object with the checksum of all that comes before."""
+    return b"%s%s%d}" % (opening, _CHECKSUM_KEY, zlib.crc32(opening))
 
 
 def damaged_position() -> Error:

@@ -15,8 +15,8 @@ from opmesh_server.ops.core.definition import Kernel, OpDef, Operator, ShapeRule
 from opmesh_server.ops.core.shapes import scalar_item, scalar_shapes
 from opmesh_server.ops.core.signature import INDICES, TENSORS
 from opmesh_server.ops.core.vectorizing import PerElement
-from opmesh_server.values import tensors
-from opmesh_server.values.lists import TensorList
+from opmesh_server.values import limits, tensors
+from opmesh_server.values.lists import TensorList, check_length
 from opmesh_server.values.tensors import Tensor, Value
 
 # The kernels below take the node first, for its attributes.
@@ -127,6 +127,7 @@ def _stack(op: Operator, handle: Value, element_shape: Tensor) -> Tensor:
     source = _as_list(op, handle)
     if op.attrs["num_elements"] not in (-1, source.length):
         raise invalid(f"the list has {source.length} items", f"give it {op.attrs['num_elements']}")
+    _check_size_of_all(source, element_shape)
     return _stacked(source, source.items(), element_shape)
 
 
@@ -141,12 +142,14 @@ def _stacked(source: TensorList, items: Sequence[Tensor | None], element_shape: 
     shape = _common_shape(merged(source.element_shape, partial_shape_in(element_shape)), items)
     if not items:
         return tensors.zeros((0, *shape), source.dtype)
+    limits.check_tensor(source.dtype, (len(items), *shape))
     blank = tensors.zeros(shape, source.dtype)
     return tensors.stack([blank if item is None else item for item in items])
 
 
 def _concat(op: Operator, handle: Value, element_shape: Tensor, leading_dims: Tensor) -> tuple[Tensor, Tensor]:
     source = _as_list(op, handle)
+    _check_size_of_all(source, element_shape)
     items, stated = source.items(), merged(source.element_shape, partial_shape_in(element_shape))
     shapes = {item.shape for item in items if item is not None}
     for shape in shapes:
@@ -164,6 +167,13 @@ def _concat(op: Operator, handle: Value, element_shape: Tensor, leading_dims: Te
     return tensors.concatenate(parts), np.array([len(part) for part in parts[: len(items)]], np.int64)
 
 
+def _check_size_of_all(source: TensorList, element_shape: Tensor) -> None:
+    """Before its items are visited, of which there may be very many that were never set."""
+    stated = merged(source.element_shape, partial_shape_in(element_shape))
+    if not _is_partial(stated):
+        limits.check_tensor(source.dtype, (source.length, *_require_known(stated)))
+
+
 def _as_list(op: Operator, value: Value) -> TensorList:
     if not isinstance(value, TensorList):
         raise invalid(f"its input is a {type(value).__name__}", "give it a tensor list")
@@ -176,6 +186,7 @@ def _read_length(tensor: Tensor, name: str) -> int:
     length: int = scalar_item(tensor, name)
     if length < 0:
         raise invalid(f"its input '{name}' is {length}", "make it 0 or more")
+    check_length(length)
     return length
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import string
 from dataclasses import astuple, dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 LOCAL_JOB = "localhost"
@@ -52,6 +53,7 @@ class DeviceName:
         return DeviceName(*(b if a is None else a for a, b in pairs))
 
 
+@lru_cache(maxsize=256)  # A large graph repeats a few names.
 def parse_name(text: str, local_job: str | None = LOCAL_JOB) -> DeviceName | None:
     """None if the text is not a device name. A local name, such as "gpu:1", is on task 0 of `local_job`."""
     text = text.translate(_ASCII_LOWER)

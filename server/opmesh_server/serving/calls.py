@@ -14,6 +14,7 @@ from grpc import StatusCode
 from opmesh import _wire
 from opmesh._errors import Error, invalid
 from opmesh._wire import WorkerLost
+from opmesh_server.values import limits
 
 _log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -30,7 +31,7 @@ def _reporting_errors(rpc: grpc.ServicerContext) -> Iterator[None]:
         if isinstance(failure, Error):
             error = failure
         elif isinstance(failure, MemoryError | RecursionError):
-            error = Error(StatusCode.RESOURCE_EXHAUSTED, f"the request is too large or too deeply nested: {failure!r}")
+            error = limits.exhaustion(failure)
         else:
             _log.exception("a call failed unexpectedly")
             error = Error(StatusCode.INTERNAL, f"opmesh has a fault: {failure!r}", "report it, with the server's log")

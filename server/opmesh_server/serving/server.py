@@ -19,6 +19,7 @@ from opmesh._chunks import chunk_deserializer, chunk_serializer
 from opmesh._errors import Error, invalid
 from opmesh_server.serving.guard import TokenGuard
 from opmesh_server.serving.tuning import tune_process
+from opmesh_server.values import limits
 
 # Every open stream and session holds a thread. They are started only as needed.
 _MAX_CALLS = 2048
@@ -41,6 +42,7 @@ class Server:
     """A gRPC server with the standard health and reflection services."""
 
     def __init__(self, listen: str, insecure: bool) -> None:
+        limits.read_settings()
         self.host, port = split_address(listen)
         access = Access.from_environment()
         if not (insecure or access.token or _is_loopback(self.host)):

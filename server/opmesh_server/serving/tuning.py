@@ -5,6 +5,10 @@ from __future__ import annotations
 import ctypes
 import platform
 import sys
+import threading
+
+from opmesh_server.values import limits
+from opmesh_server.values.allocator import bounded_allocator
 
 # A thread that wants the GIL waits this long for a running loop to give it up. Python's 5 ms would be paid many times
 # over by each call that arrives meanwhile.
@@ -14,9 +18,18 @@ _SWITCH_INTERVAL = 0.0005
 # more than the copy into it. These are its M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX.
 _MALLOC_OPTIONS = {-1: 64 << 20, -3: 32 << 20, -8: 2}
 
+# Functions and dataset stages are checked and run by recursion. The limit on depth must be what stops it, and neither
+# Python's limit nor the end of a thread's stack, of which only the part that is used takes memory.
+_BASE_FRAMES, _FRAMES_PER_LEVEL = 1024, 32
+_LEAST_STACK_BYTES, _STACK_BYTES_PER_FRAME = 8 << 20, 1024
+
 
 def tune_process() -> None:
     sys.setswitchinterval(_SWITCH_INTERVAL)
+    frames = _BASE_FRAMES + _FRAMES_PER_LEVEL * limits.DEPTH.maximum
+    sys.setrecursionlimit(max(frames, sys.getrecursionlimit()))
+    threading.stack_size(max(_LEAST_STACK_BYTES, frames * _STACK_BYTES_PER_FRAME))
+    bounded_allocator()  # Or the first run would wait for it.
     if platform.libc_ver()[0] == "glibc":
         for option, value in _MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, value)

@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from opmesh._dtypes import DType, Shape
+from opmesh_server.values import limits
 from opmesh_server.values.tensors import Tensor
 
 _BITS = 5
 _WIDTH = 1 << _BITS
+_BYTES_PER_ITEM = 64  # About what the smallest tensor costs as a Python object.
 
 # A node of a trie over the indices: _WIDTH nodes or, at the bottom, tensors. None stands for nothing but None below.
 _Node: TypeAlias = list[Any] | None
@@ -42,6 +44,7 @@ class TensorList:
         return TensorList(dtype, element_shape, len(items), max_length, items, len(items))
 
     def items(self) -> list[Tensor | None]:
+        check_length(self.length)
         items = _leaves(self._root, self._shift, self.length)
         for index in range(self._initial_count):
             if items[index] is None:
@@ -74,6 +77,10 @@ class TensorList:
             return TensorList.of(self.dtype, self.element_shape, self.items()[:length], self.max_length)
         # The last item is forgotten, or it would come back if the list grew again.
         return replace(self.with_item(length, None), length=length, _initial_count=min(length, self._initial_count))
+
+
+def check_length(length: int) -> None:
+    limits.TENSOR_BYTES.check(length * _BYTES_PER_ITEM, f"a list of {length:,} items")
 
 
 def _with_leaf(node: _Node, shift: int, index: int, item: Tensor | None) -> _Node:

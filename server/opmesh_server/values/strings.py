@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from opmesh import _strings_codec
 from opmesh._strings_codec import Bytes, Offsets
+from opmesh_server.values import limits
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -76,7 +77,12 @@ class Strings:
 
     @property
     def nbytes(self) -> int:
-        return self.offsets.nbytes + int(self.offsets[-1] - self.offsets[0])
+        return self.offsets.nbytes + self.text_bytes
+
+    @property
+    def text_bytes(self) -> int:
+        """The length of all the strings together."""
+        return int(self.offsets[-1] - self.offsets[0])
 
     @property
     def lengths(self) -> NDArray[np.int64]:
@@ -99,7 +105,16 @@ class Strings:
         if positions.size == 1:
             at = positions.item()
             return Strings(self.offsets[at : at + 2], self.data, positions.shape)
-        return Strings.from_arrow(pc.take(self.to_arrow(), positions.ravel()), positions.shape)
+        flat = positions.ravel()
+        if flat.size * self.data.size > limits.TENSOR_BYTES.maximum:
+            self._check_picked_size(flat)
+        return Strings.from_arrow(pc.take(self.to_arrow(), flat), positions.shape)
+
+    def _check_picked_size(self, positions: NDArray[np.integer[Any]]) -> None:
+        # Unless only a few are picked, one pass in order for the longest is quicker than looking up each.
+        is_dense = 4 * positions.size >= self.size
+        if not is_dense or positions.size * int(self.lengths.max(initial=0)) > limits.TENSOR_BYTES.maximum:
+            limits.check_text(int((self.offsets[1:][positions] - self.offsets[positions]).sum()))
 
     def __len__(self) -> int:
         return self.shape[0]

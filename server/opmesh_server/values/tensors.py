@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from opmesh._dtypes import DType
+from opmesh_server.values import limits
 from opmesh_server.values.strings import Strings
 
 Array: TypeAlias = NDArray[Any]
@@ -52,7 +53,12 @@ def rearrange(move: Callable[..., Any], *tensors: Tensor) -> Tensor:
 
 
 def broadcast_to(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
-    return tensor if tensor.shape == shape else rearrange(lambda array: np.broadcast_to(array, shape), tensor)
+    if tensor.shape == shape:
+        return tensor
+    result = rearrange(lambda array: np.broadcast_to(array, shape), tensor)
+    # A view takes no memory, but a later op would take as long over it as if it did.
+    limits.TENSOR_BYTES.check(result.nbytes, "a broadcast tensor")
+    return result
 
 
 def concatenate(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
@@ -74,4 +80,6 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
 def _end_to_end(tensors: Sequence[Strings]) -> Strings:
     if len(tensors) == 1:
         return tensors[0]
+    if sum(tensor.data.size + tensor.offsets.nbytes for tensor in tensors) > limits.TENSOR_BYTES.maximum:
+        limits.check_text(sum(tensor.nbytes for tensor in tensors))  # Exact, but slower to find.
     return Strings.from_arrow(pa.concat_arrays([tensor.to_arrow() for tensor in tensors]))

@@ -14,6 +14,7 @@ from grpc import StatusCode
 
 from opmesh._errors import Error
 from opmesh_server.ops.core.data_roots import DataRoots
+from opmesh_server.values.allocator import bounded_allocator, use_allocator
 from opmesh_server.values.resources import Resources
 from opmesh_server.values.tensors import Value
 
@@ -58,6 +59,11 @@ class Cancellation:
         with self._lock:
             self._on_cancel.discard(callback)
 
+    def follow(self, other: Cancellation) -> None:
+        """Be raised whenever `other` is. Once this one is raised, `other` no longer refers to it."""
+        other.on_cancel(self.cancel)
+        self.on_cancel(lambda: other.forget(self.cancel))
+
     def raise_if_cancelled(self) -> None:
         if self.cancelled:
             raise Error(StatusCode.CANCELLED, "the run was cancelled")
@@ -74,12 +80,13 @@ class Context(Cancellation):
 
     def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call `function` with this as the current context."""
-        token = _CURRENT.set(self)
+        allocator, token = use_allocator(bounded_allocator()), _CURRENT.set(self)
         try:
             with np.errstate(all="ignore"):  # Overflow and NaN are results in TensorFlow, not warnings.
                 return function(*args, **kwargs)
         finally:
             _CURRENT.reset(token)
+            use_allocator(allocator)
 
     def require_exchange(self) -> Exchange:
         if self.exchange is None:

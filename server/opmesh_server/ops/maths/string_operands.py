@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from opmesh_server.ops.strings.buffers import check_joined_size
+from opmesh_server.values import limits
 from opmesh_server.values.strings import Strings
 from opmesh_server.values.tensors import Tensor, broadcast_to
 
@@ -16,8 +19,11 @@ _NO_SEPARATOR = pa.scalar(b"", pa.large_binary())
 
 def concatenate(x: Strings, y: Strings) -> Strings:
     if not (x.shape or y.shape):
-        return Strings.scalar(x.item() + y.item())
+        left, right = x.item(), y.item()
+        limits.check_text(len(left) + len(right))
+        return Strings.scalar(left + right)
     shape = np.broadcast_shapes(x.shape, y.shape)
+    check_joined_size((x, y), math.prod(shape))
     joined = pc.binary_join_element_wise(_operand(x, shape), _operand(y, shape), _NO_SEPARATOR)
     return Strings.from_arrow(joined, shape)
 

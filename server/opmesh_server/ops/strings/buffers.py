@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from opmesh._strings_codec import Bytes
+from opmesh_server.values import limits
 from opmesh_server.values.strings import Strings
 from opmesh_server.values.tensors import Indices
 
@@ -78,8 +79,19 @@ def join_runs(strings: Strings, bounds: Indices, separator: bytes) -> Strings:
     """Join the strings at the row-major positions from each of `bounds` up to the next."""
     if not separator:
         return Strings(strings.offsets[bounds], strings.data, (bounds.size - 1,))
+    limits.check_text(strings.text_bytes + strings.size * len(separator))
     runs = pa.LargeListArray.from_arrays(bounds, strings.to_arrow())
     return Strings.from_arrow(pc.binary_join(runs, as_scalar(separator)))
+
+
+def check_joined_size(parts: Sequence[Strings], size: int, separator: bytes = b"") -> None:
+    """Before the parts are broadcast to `size` strings, and joined position by position."""
+    most = len(separator) * len(parts)
+    for part in parts:
+        most += part.data.size
+    if size * most > limits.TENSOR_BYTES.maximum:  # That bound is quick to find, and nearly always enough.
+        repeated = sum(part.text_bytes * (size // part.size) for part in parts)
+        limits.check_text(repeated + size * len(separator) * (len(parts) - 1))
 
 
 def ranges(starts: Indices, counts: Indices) -> Indices:

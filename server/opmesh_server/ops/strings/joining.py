@@ -16,7 +16,7 @@ from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
 from opmesh_server.ops.core.shapes import scalar_item
 from opmesh_server.ops.core.signature import INDICES, Types
 from opmesh_server.ops.core.vectorizing import Vectorized, aligned, on_rows
-from opmesh_server.ops.strings.buffers import FEW, as_scalar, from_list, join_runs, to_list
+from opmesh_server.ops.strings.buffers import FEW, as_scalar, check_joined_size, from_list, join_runs, to_list
 from opmesh_server.values.rows import BlockValue, Rows, block_size, element_shape
 from opmesh_server.values.strings import Strings
 from opmesh_server.values.tensors import Tensor, broadcast_to
@@ -25,6 +25,7 @@ from opmesh_server.values.tensors import Tensor, broadcast_to
 def join_across(parts: Sequence[Strings], shape: tuple[int, ...], separator: bytes) -> Strings:
     """Join the parts position by position. Each is a scalar, or has this shape."""
     size = math.prod(shape)
+    check_joined_size(parts, size, separator)
     if not shape:
         return Strings.scalar(separator.join([part.item() for part in parts]))
     if size <= FEW:

@@ -19,6 +19,7 @@ from opmesh_server.ops.core.signature import BOOL, COMPLEX, FLOATS, NUMBERS, STR
 from opmesh_server.ops.strings.buffers import FEW, from_list, holds_any, to_list
 from opmesh_server.ops.strings.family import mapping_op, one_of
 from opmesh_server.ops.strings.normalizing import strip
+from opmesh_server.values import limits
 from opmesh_server.values.strings import Strings
 from opmesh_server.values.tensors import Array, Tensor
 
@@ -81,6 +82,7 @@ def create_as_string(op: Operator) -> Kernel:
     def as_string(tensor: Tensor) -> Strings:
         if is_plain_integer and tensor.size > FEW:
             return Strings.from_arrow(pa.array(tensor.ravel()).cast(pa.large_string()), tensor.shape)
+        limits.check_text(tensor.size * max(op.attrs["width"], op.attrs["precision"]))
         items = to_list(tensor) if isinstance(tensor, Strings) else tensor.ravel().tolist()
         return from_list([format_one(item) for item in items], tensor.shape)
 

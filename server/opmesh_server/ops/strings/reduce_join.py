@@ -20,6 +20,7 @@ from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
 from opmesh_server.ops.core.vectorizing import on_rows
 from opmesh_server.ops.strings.buffers import FEW, from_list, join_runs, to_list
 from opmesh_server.ops.strings.lanes import transpose_and_join
+from opmesh_server.values import limits
 from opmesh_server.values.strings import Strings
 from opmesh_server.values.tensors import Tensor, zeros
 
@@ -86,6 +87,7 @@ def _join(strings: Strings, plan: _Plan, separator: bytes) -> Strings:
         return zeros(plan.shape, DType.string)  # type: ignore[no-any-return]
     if plan.is_in_order and (run_length == 1 or not separator):
         return Strings(np.ascontiguousarray(strings.offsets[::run_length]), strings.data, plan.shape)
+    limits.check_text(strings.text_bytes + size * len(separator))
     if size >= COMPILE_FROM:
         return transpose_and_join(strings, plan.order, run_length, separator).reshape(plan.shape)
     positions = None if plan.is_in_order else strings.positions().transpose(plan.order)

@@ -13,6 +13,7 @@ from opmesh_server.ops.core.definition import Kernel, Operator
 from opmesh_server.ops.core.shapes import scalar_item
 from opmesh_server.ops.strings.buffers import as_text
 from opmesh_server.ops.strings.family import mapping_op
+from opmesh_server.values import limits
 from opmesh_server.values.strings import Strings
 from opmesh_server.values.tensors import Array
 
@@ -29,7 +30,17 @@ def replace(strings: Strings, pattern: bytes, rewrite: bytes, everywhere: bool) 
     options = _replace_options(pattern, rewrite, everywhere)
     if options is None:
         return strings
+    _check_replaced_size(strings, pattern, rewrite, everywhere)
     return Strings.from_arrow(pc.replace_substring_regex(as_text(strings), options=options), strings.shape)
+
+
+def _check_replaced_size(strings: Strings, pattern: bytes, rewrite: bytes, everywhere: bool) -> None:
+    """It takes each group that the rewrite names to be as long as its match."""
+    length = strings.text_bytes
+    copied, matches = length * max(1, rewrite.count(b"\\")), strings.size + length * everywhere
+    if everywhere and copied + matches * len(rewrite) > limits.TENSOR_BYTES.maximum:
+        matches = pc.sum(pc.count_substring_regex(as_text(strings), pattern)).as_py()
+    limits.check_text(copied + matches * len(rewrite))
 
 
 @lru_cache(maxsize=256)
