@@ -17,7 +17,7 @@ import numpy as np
 from opmesh._attrs import FunctionName
 from opmesh._codec import encode
 from opmesh._dtypes import DType
-from opmesh._errors import Error, invalid
+from opmesh._errors import Error, invalid, unimplemented
 from opmesh_server.graph.model import Edge, Function, Graph, Node
 from opmesh_server.graph.passes import leaders, prune, prune_function
 from opmesh_server.graph.scopes import (
@@ -72,7 +72,7 @@ def lift(
         else:
             lifter.lift_conditional(construct)
     lifted = Graph(scopes.top.nodes, lifter.library)
-    with _expecting_no_cycle():
+    with _expecting_no_cycle(graph):
         return Lifted(prune(lifted, fetches, scopes.top.targets, feeds), fetches, scopes.top.targets)
 
 
@@ -124,12 +124,13 @@ def _check_form(node: Node) -> None:
 
 
 @contextmanager
-def _expecting_no_cycle() -> Iterator[None]:
+def _expecting_no_cycle(graph: Graph) -> Iterator[None]:
     try:
         yield
     except Error as error:
         cause = "a loop or a conditional needs one of its own results, as the gradient of one does"
-        raise cannot_lift(Node(error.node, error.op), cause) from None
+        node = graph[error.node] if error.node in graph else Node(error.node, error.op)
+        raise _blamed(node, unimplemented(cause, "export it with TensorFlow 2's control flow")) from None
 
 
 def _blamed(node: Node, error: Error) -> Error:
@@ -274,6 +275,6 @@ class _Lifter:
         return DType.int32 if node.op == MERGE and edge.output else _declared_dtype(node)
 
     def _define(self, function: Function) -> Function:
-        with _expecting_no_cycle():
+        with _expecting_no_cycle(self.graph):
             self.library[function.name] = replace(function, body=prune_function(function))
         return self.library[function.name]

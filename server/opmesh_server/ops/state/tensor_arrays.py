@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 
 import numpy as np
+from grpc import StatusCode
 
 from opmesh._attrs import ShapeAttr
 from opmesh._dtypes import DType, Shape, format_shape, shapes_compatible
-from opmesh._errors import invalid
+from opmesh._errors import Error, invalid
 from opmesh_server.ops.arrays.common import merged, sizes_in, vector_items
 from opmesh_server.ops.core.context import current_context
 from opmesh_server.ops.core.definition import Effect, Kernel, OpDef, Operator, ShapeRule
@@ -56,7 +57,7 @@ class TensorArray:
         if not 0 <= index < self.size:
             raise invalid(f"it reads index {index} of an array of {self.size}", "make the array longer")
         if index not in self._items:
-            self._items[index] = tensors.zeros(_whole(self.element_shape), self.dtype)
+            self._items[index] = tensors.zeros(_whole(self.element_shape, StatusCode.INVALID_ARGUMENT), self.dtype)
         item = self._items[index]
         if item is None:
             raise invalid(f"index {index} of the array was cleared by an earlier read", "unset 'clear_after_read'")
@@ -72,9 +73,11 @@ class _ArrayHandle(Handle):
     array: TensorArray
 
 
-def _whole(shape: Shape) -> tuple[int, ...]:
+def _whole(shape: Shape, code: StatusCode = StatusCode.UNIMPLEMENTED) -> tuple[int, ...]:
+    """`code` is for a shape that is not. TensorFlow's depends on the op."""
     if shape is None or None in shape:
-        raise invalid(f"it needs an item's whole shape, and knows only {format_shape(shape)}", "state 'element_shape'")
+        cause = f"it needs an item's whole shape, and knows only {format_shape(shape)}"
+        raise Error(code, cause, "state 'element_shape'")
     return shape  # type: ignore[return-value]
 
 
