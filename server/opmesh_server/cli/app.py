@@ -25,7 +25,11 @@ def _print_version(is_asked: bool) -> None:
         raise typer.Exit
 
 
-GraphFile = Annotated[Path, Argument(metavar="FILE", help="A graph or a pipeline: a GraphDef, as .pb or .pbtxt.")]
+GraphFile = Annotated[
+    Path,
+    Argument(metavar="FILE", help="A graph or a pipeline as .pb or .pbtxt, a SavedModel's folder, or a .pdmodel."),
+]
+Signature = Annotated[str | None, Option(metavar="NAME", help="A model's signature. By default, its first.")]
 Address = Annotated[
     str | None,
     Option(metavar="HOST:PORT", help="The coordinator to use. Without it, a temporary local cluster is started."),
@@ -92,6 +96,8 @@ def demo(
         "run graph.pb --feed x=images.npy --feed scale=0.5 --fetch y",
         "run counter.pbtxt --target init --fetch total --json",
         f"run pipeline.pb --address {DEFAULT_ADDRESS} --limit 10 --stats",
+        "run pipeline.pb --output rows.parquet",
+        "run model.pdmodel --feed image=cat.npy",
     ),
 )
 def run(
@@ -110,6 +116,11 @@ def run(
         list[str] | None,
         Option("--target", metavar="NAME", help="A node to run first, for its effects. Repeatable; run in order."),
     ] = None,
+    signature: Signature = None,
+    output: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Write the results to a .txt, .jsonl, .tfrecord, .parquet or .npz file."),
+    ] = None,
     limit: Annotated[int | None, Option(metavar="N", min=0, help="Stop a pipeline after this many elements.")] = None,
     stats: Annotated[bool, Option("--stats", help="Show what each stage of a pipeline did, and where.")] = False,
     timeout: Annotated[
@@ -118,7 +129,9 @@ def run(
     strict: Strict = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run a graph and print its tensors, or a pipeline and print its elements."""
+    """Run a graph or a model and print its tensors, or a pipeline and print its elements."""
+    if output and as_json:
+        raise typer.BadParameter("give only one of --output and --json")
     from opmesh_server.cli.run import RunOptions, run_file
 
     options = RunOptions(
@@ -126,6 +139,8 @@ def run(
         fetches=fetches or (),
         feeds=feeds or (),
         targets=targets or (),
+        signature=signature,
+        output=output,
         limit=limit,
         stats=stats,
         timeout=timeout,
@@ -139,6 +154,7 @@ def run(
     rich_help_panel=_WORK,
     epilog=_examples(
         "plan pipeline.pb",
+        "plan saved_model/ --signature predict",
         "plan graph.pb --device /job:ps --device /job:worker/task:0/device:GPU:0",
         "plan graph.pb --cluster cluster.json --fetch y --strict",
     ),
@@ -160,6 +176,7 @@ def plan(
     targets: Annotated[
         list[str] | None, Option("--target", metavar="NAME", help="A node that would run for its effects. Repeatable.")
     ] = None,
+    signature: Signature = None,
     strict: Strict = False,
     as_json: AsJson = False,
 ) -> None:
@@ -171,11 +188,11 @@ def plan(
         raise typer.BadParameter("give only one of --address, --cluster and --device")
     from opmesh_server.cli import plan
 
-    request = plan.request_for(file, fetches or (), feeds or (), targets or (), strict)
+    request, signatures = plan.request_for(file, fetches or (), feeds or (), targets or (), strict, signature)
     if address is None:
-        plan.show(plan.on_described_cluster(request, cluster, devices or ()), as_json)
+        plan.show(plan.on_described_cluster(request, cluster, devices or ()), signatures, as_json)
     else:
-        plan.show(plan.on_running_cluster(request, address), as_json)
+        plan.show(plan.on_running_cluster(request, address), signatures, as_json)
 
 
 @app.command(rich_help_panel=_WORK, epilog=_examples("status", "status --address coordinator:7470 --json"))

@@ -11,14 +11,14 @@ from pathlib import Path
 
 import numpy as np
 
-from opmesh import DType, _nest
+from opmesh import DType, LoDTensor, _nest
 from opmesh._codec import Array
 from opmesh._errors import invalid
 from opmesh_server.cli.files import reading
 
 
 def parse_feeds(arguments: Iterable[str], dtypes: Mapping[str, DType]) -> dict[str, object]:
-    """`dtypes` has those that the graph declares, by node."""
+    """`dtypes` has those that are declared, by the name of a model's input or of a graph's node."""
     feeds: dict[str, object] = {}
     for argument in arguments:
         name, equals, text = argument.partition("=")
@@ -26,7 +26,7 @@ def parse_feeds(arguments: Iterable[str], dtypes: Mapping[str, DType]) -> dict[s
             raise invalid(f"the feed {argument!r:.60} is not NAME=VALUE", "write it like x=[1,2] or x=values.npy")
         if name in feeds:
             raise invalid(f"'{name}' is fed twice", "feed it once")
-        feeds[name] = _parse_value(name, text, dtypes.get(name.partition(":")[0]))
+        feeds[name] = _parse_value(name, text, dtypes.get(name) or dtypes.get(name.partition(":")[0]))
     return feeds
 
 
@@ -34,6 +34,9 @@ def _parse_value(name: str, text: str, dtype: DType | None) -> object:
     if text.lower().endswith(".npy"):
         return _read_npy(Path(text))
     literal = _literal(text)
+    if isinstance(literal, dict):
+        is_lod_tensor = literal.keys() == {"values", "lod"} and dtype is not DType.string
+        literal = LoDTensor(**literal) if is_lod_tensor else None
     if dtype is DType.string:
         is_quoted = literal is not None and all(isinstance(leaf, str | bytes) for leaf in _nest.flatten(literal))
         return literal if is_quoted else os.fsencode(text)
@@ -47,7 +50,7 @@ def _literal(text: str) -> object | None:
     for parse in (json.loads, ast.literal_eval):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError):
             value: object = parse(text)
-            return None if isinstance(value, dict | set) else value
+            return None if isinstance(value, set) else value
     return None
 
 

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from google.protobuf.json_format import MessageToDict
 
 import opmesh
 from opmesh._client import plan_request
-from opmesh.v1.coordinator_pb2 import NodePlan, PlanRequest, PlanResponse
+from opmesh._model import is_model
+from opmesh.v1.coordinator_pb2 import ModelSignature, NodePlan, PlanRequest, PlanResponse
 from opmesh_server.catalog import FACTORY, load_packages
-from opmesh_server.cli import description
+from opmesh_server.cli import description, models
 from opmesh_server.cli.terminal import console, print_json, print_warning, printable, table
 from opmesh_server.graph.graphdef import parse_graph
 from opmesh_server.ops.core.checker import Checker
@@ -25,10 +27,19 @@ _DEFAULT_DEVICES = ("/job:worker/task:0", "/job:worker/task:1")
 
 
 def request_for(
-    file: Path, fetches: Sequence[str], feeds: Sequence[str], targets: Sequence[str], strict: bool
-) -> PlanRequest:
+    file: Path,
+    fetches: Sequence[str],
+    feeds: Sequence[str],
+    targets: Sequence[str],
+    strict: bool,
+    signature: str | None,
+) -> tuple[PlanRequest, Sequence[ModelSignature]]:
+    """Also gives the signatures of a model."""
+    models.check_flags(file, signature, targets)
+    if is_model(file):
+        return models.plan_request_for(file, signature, fetches, strict)
     names = [feed.partition("=")[0] for feed in feeds]  # So that the flags of `opmesh run` serve as they are.
-    return plan_request(file, fetches, names, targets, strict)
+    return plan_request(file, fetches, names, targets, strict), ()
 
 
 def on_running_cluster(request: PlanRequest, address: str) -> PlanResponse:
@@ -44,10 +55,12 @@ def on_described_cluster(request: PlanRequest, file: Path | None, device_names: 
     return explain(Checker(parse_graph(request.graph), FACTORY, Compiled), request, Devices(devices))
 
 
-def show(plan: PlanResponse, as_json: bool) -> None:
+def show(plan: PlanResponse, signatures: Sequence[ModelSignature], as_json: bool) -> None:
     if as_json:
-        print_json(MessageToDict(plan, always_print_fields_with_no_presence=True, preserving_proto_field_name=True))
+        as_dict = partial(MessageToDict, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
+        print_json(({"signatures": [*map(as_dict, signatures)]} if signatures else {}) | as_dict(plan))
     else:
+        models.print_signatures(signatures)
         _print_tables(plan)
     for warning in plan.warnings:
         print_warning(warning)

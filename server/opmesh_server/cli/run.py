@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from opmesh import Client, DType, Stream
 from opmesh._errors import invalid
 from opmesh._inputs import LoadedGraph, load_graph
-from opmesh_server.cli import tensors
+from opmesh._model import choose_signature, is_model
+from opmesh_server.cli import models, tensors
 from opmesh_server.cli.connection import connected
 from opmesh_server.cli.feeds import parse_feeds
+from opmesh_server.cli.output import Destination, Results
 from opmesh_server.cli.progress import Progress
 from opmesh_server.cli.terminal import console, table
 from opmesh_server.graph.graphdef import import_graph
-from opmesh_server.graph.passes import sinks
+from opmesh_server.graph.passes import pipeline_result, sinks
 
 _UNFETCHABLE = (str(DType.resource), str(DType.variant))
 
@@ -35,21 +37,36 @@ class RunOptions:
     timeout: float | None
     strict: bool
     as_json: bool
+    signature: str | None
+    output: Path | None
 
 
 def run_file(file: Path, options: RunOptions) -> None:
-    graph = load_graph(file)
-    if any(node.op == "_Retval" for node in graph.parsed.node) and not (options.fetches or options.targets):
+    destination = Destination(options.output) if options.output else None
+    models.check_flags(file, options.signature, options.targets)
+    graph = None if is_model(file) else load_graph(file)
+    if graph and any(node.op == "_Retval" for node in graph.parsed.node) and not (options.fetches or options.targets):
         if options.feeds:
             raise invalid(f"'{file}' is a pipeline, which cannot be fed", "leave out --feed")
-        _run_pipeline(graph, options)
+        _run_pipeline(graph, options, destination)
     else:
         if options.limit is not None or options.stats:
             raise invalid(f"--limit and --stats are for pipelines, but '{file}' runs as a graph", "leave them out")
-        _run_graph(graph, options)
+        _deliver(_run_graph(graph, options) if graph else _run_model(file, options, destination), options, destination)
 
 
-def _run_graph(graph: LoadedGraph, options: RunOptions) -> None:
+def _run_model(path: Path, options: RunOptions, destination: Destination | None) -> dict[str, Any]:
+    with connected(options.address) as client, Progress("Running"), client.load(path, strict=options.strict) as model:
+        signature = choose_signature([*model.signatures.values()], options.signature)
+        columns = models.dtypes_of(models.chosen_ports(signature, options.fetches))
+        if destination:
+            destination.check(columns)
+        feeds = parse_feeds(options.feeds, models.dtypes_of(signature.inputs))
+        outputs = model.run(feeds, signature.name, timeout=options.timeout)
+    return {name: outputs[name] for name in columns}
+
+
+def _run_graph(graph: LoadedGraph, options: RunOptions) -> dict[str, Any]:
     feeds = parse_feeds(options.feeds, graph.declared_dtypes)
     with connected(options.address) as client, Progress("Running"):
         fetches = list(options.fetches) or _final_tensors(client, graph, feeds, options.targets)
@@ -60,8 +77,15 @@ def _run_graph(graph: LoadedGraph, options: RunOptions) -> None:
             for target in options.targets:
                 session.run([], feeds, targets=[target], timeout=options.timeout)
             values = session.run(fetches, feeds, timeout=options.timeout) if fetches else []
-    outputs = dict(zip(fetches, values, strict=True))
-    if options.as_json:
+    return dict(zip(fetches, values, strict=True))
+
+
+def _deliver(outputs: Mapping[str, Any], options: RunOptions, destination: Destination | None) -> None:
+    if destination:
+        results = Results.of_outputs(outputs)
+        destination.check(results.columns)
+        destination.write(results)
+    elif options.as_json:
         print(json.dumps({"outputs": {name: tensors.described(value) for name, value in outputs.items()}}))
     else:
         for name, value in outputs.items():
@@ -83,14 +107,18 @@ def _final_tensors(client: Client, graph: LoadedGraph, feeds: Collection[str], t
     ]
 
 
-def _run_pipeline(graph: LoadedGraph, options: RunOptions) -> None:
+def _run_pipeline(graph: LoadedGraph, options: RunOptions, destination: Destination | None) -> None:
+    if destination and (declared := _declared_columns(graph)):
+        destination.check(declared)
     with (
         connected(options.address) as client,
         Progress("Waiting for the first element") as progress,
         client.iterate(graph.serialized, timeout=options.timeout, strict=options.strict) as stream,
     ):
-        elements = _counting(islice(stream, options.limit), progress)
-        if options.as_json:
+        elements = _counting(islice(stream, options.limit), progress, is_printed=not destination)
+        if destination:
+            _write_elements(elements, declared, destination)
+        elif options.as_json:
             _make_way(progress)
             _print_document(elements, stream if options.stats else None)
         else:
@@ -103,9 +131,30 @@ def _run_pipeline(graph: LoadedGraph, options: RunOptions) -> None:
         console(stderr=True).print(str(progress) if progress.elements else "No elements", style="dim")
 
 
-def _counting(elements: Iterable[Sequence[Any]], progress: Progress) -> Iterator[Sequence[Any]]:
+def _declared_columns(graph: LoadedGraph) -> dict[str, DType]:
+    """Empty if the pipeline's last stage does not state its dtypes."""
+    imported = import_graph(graph.parsed)
+    result = pipeline_result(imported)
+    attrs = imported[result.node].attrs if result and result.node in imported else {}
+    stated = next((attrs[name].list.type for name in ("output_types", "Toutput_types") if name in attrs), ())
+    return _columns(map(DType.from_proto, stated))
+
+
+def _columns(dtypes: Iterable[DType]) -> dict[str, DType]:
+    return {f"component_{at}": dtype for at, dtype in enumerate(dtypes)}
+
+
+def _write_elements(elements: Iterator[Sequence[Any]], declared: Mapping[str, DType], destination: Destination) -> None:
+    """The first element has the last word on the dtypes, since nothing checks those that a graph declares."""
+    first = [*islice(elements, 1)]
+    columns = _columns(map(tensors.dtype_of, first[0])) if first else declared or _columns([DType.string])
+    destination.check(columns)
+    destination.write(Results(columns, chain(first, elements)))
+
+
+def _counting(elements: Iterable[Sequence[Any]], progress: Progress, is_printed: bool) -> Iterator[Sequence[Any]]:
     for element in elements:
-        if not progress.elements:
+        if is_printed and not progress.elements:
             _make_way(progress)
         progress.elements += 1
         yield element

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opmesh import DType, LoDTensor
+from opmesh import DType, LoDTensor, RaggedValue, SparseValue
 from opmesh._codec import Array
 from opmesh._dtypes import format_shape
 from opmesh_server.cli.terminal import printable
@@ -21,6 +21,8 @@ def to_json(tensor: Any) -> Any:
         return _item_to_json(tensor)
     if isinstance(tensor, LoDTensor):
         return {"values": to_json(tensor.values), "lod": tensor.lod}
+    if isinstance(tensor, SparseValue | RaggedValue):
+        return {name: to_json(part) for name, part in tensor._asdict().items()}
     if tensor.dtype.kind in "biu":
         return tensor.tolist()
     if tensor.dtype in (np.float16, np.float32):
