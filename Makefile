@@ -6,6 +6,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 # The oldest that opmesh supports: generated code runs on newer libraries, but not on older ones.
 GRPCIO_TOOLS = grpcio-tools==1.66.2
 TENSORFLOW = tensorflow-cpu==2.22.*
+PADDLE = paddlepaddle==2.6.2
 
 .PHONY: help demo test test-peers test-compose test-install chaos lint bench protos check-protos
 
@@ -18,7 +19,7 @@ demo: .venv/.installed ## Digest a text file on a local cluster
 test: .venv/.installed ## Run the tests that need neither TensorFlow nor Docker
 	.venv/bin/pytest -m "not docker" $(ARGS)
 
-test-peers: .venv-peers/.installed ## Compare with live TensorFlow
+test-peers: .venv-peers/.installed .venv-paddle/.installed ## Compare with live TensorFlow and Paddle
 	.venv-peers/bin/pytest tests/peers $(ARGS)
 
 test-compose: .venv/.installed ## Test the Docker Compose cluster
@@ -42,7 +43,7 @@ lint: .venv/.linters ## Check style, types and the direction of imports
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
-bench: .venv-peers/.installed ## Measure opmesh beside TensorFlow
+bench: .venv-peers/.installed .venv-paddle/.installed ## Measure opmesh beside TensorFlow and Paddle
 	.venv-peers/bin/python -m benchmarks $(ARGS)
 
 PROTOC = .venv-protos/bin/python -m grpc_tools.protoc -Iprotos
@@ -70,6 +71,11 @@ check-protos: .venv-protos/.installed ## Fail if client/opmesh/v1 is stale
 .venv-peers/.installed: pyproject.toml Makefile
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/python $(PIP_INSTALL) --editable ".[test]" "$(TENSORFLOW)"
+	@touch $@
+
+.venv-paddle/.installed: Makefile
+	$(PYTHON) -m venv .venv-paddle
+	.venv-paddle/bin/python $(PIP_INSTALL) "$(PADDLE)" "numpy<2" setuptools
 	@touch $@
 
 .venv-protos/.installed: Makefile

@@ -16,12 +16,12 @@ def main() -> int:
     parser.add_argument("--repeats", type=int, default=3, help="warm runs of each side")
     arguments = parser.parse_args()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    from benchmarks.tensorflow_workloads import WORKLOADS
+    from benchmarks import paddle_workloads, tensorflow_workloads
 
     print("| Work | Per | Peer | opmesh | Speed-up | First run | Target |\n| --- | --- | --- | --: | --: | --: | --: |")
     results = []
     with opmesh.local(workers=2) as client, tempfile.TemporaryDirectory() as folder:
-        for group in WORKLOADS:
+        for group in (*tensorflow_workloads.WORKLOADS, *paddle_workloads.WORKLOADS):
             if not arguments.only or any(word in group.__name__ for word in arguments.only):
                 for workload in group(client, Path(folder)):
                     results.append(measure(workload, arguments.repeats))

@@ -28,7 +28,7 @@ DTYPES = {
     24: DType.complex128,
 }
 
-_VALUE_FIELDS = dict(enumerate(ProgramDesc.Attr.DESCRIPTOR.fields[2:]))
+_VALUE_FIELDS = dict(enumerate([*ProgramDesc.Attr.DESCRIPTOR.fields_by_name][2:]))  # After the name and the type.
 
 
 class Reference(NamedTuple):
@@ -73,7 +73,7 @@ def attrs_of(op: ProgramDesc.Op) -> dict[str, Any]:
 
 
 def _value_of(attr: ProgramDesc.Attr) -> Any:
-    field = _VALUE_FIELDS[attr.type].name
+    field = _VALUE_FIELDS[attr.type]
     value = getattr(attr, field)
     match field:
         case "s":

@@ -25,6 +25,8 @@ _GATHER_INDICES = INDICES | Types.of("int16")
 def gather(params: Tensor, indices: Tensor, axis: int = 0, batch_dims: int = 0) -> Tensor:
     """The slices of `params` at `indices` along `axis`. The result never shares numbers with `params`."""
     if axis == batch_dims == 0 and params.ndim and params.size:
+        if isinstance(indices, np.integer) and type(params) is np.ndarray and 0 <= (at := int(indices)) < len(params):
+            return params[at].copy() if params.ndim > 1 else params[at]  # As a loop does in every iteration.
         return take(params, checked_indices(indices, len(params)))
     axis, batch_dims = _gather_axes(params.ndim, indices.ndim, axis, batch_dims)
     shape = _gathered_shape(params.shape, indices.shape, axis, batch_dims)

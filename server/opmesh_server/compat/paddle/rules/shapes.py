@@ -22,8 +22,8 @@ def moved_axis(graph: Builder, x: Value, source: int, destination: int) -> Value
 
 def flattened(graph: Builder, x: Value, *groups: Sequence[int]) -> Value:
     """Each group of axes becomes one."""
-    sizes = [reduce(partial(graph.apply, "Mul"), (graph.size(x, axis) for axis in axes), 1) for axes in groups]
-    return graph.apply("Reshape", x, [graph.integer(graph.tensor(size)) for size in sizes])
+    sizes = (graph.apply("Prod", [graph.size(x, axis) for axis in axes], 0) for axes in groups)
+    return graph.apply("Reshape", x, [*map(graph.integer, sizes)])
 
 
 def _reshape(op: Operation) -> Value:
@@ -128,11 +128,25 @@ def _within_int32(bound: Integer) -> Integer:
 
 def _row(graph: Builder, x: Value, axis: int, index: Integer) -> Value:
     """`x[index]` along an axis. Loops do this in every iteration, and a gather needs no vectors of bounds."""
+
+    def from_end(builder: Builder, position: Integer, source: Value) -> list[Value]:
+        return [builder.apply("AddV2", position, builder.size(source, axis))]
+
     if isinstance(index, Value):
-        from_end = graph.apply("AddV2", index, graph.size(x, axis))
-        index = graph.apply("SelectV2", graph.apply("Less", index, 0), from_end, index)
+        # A branch, so that the size is looked up only for a negative index.
+        kinds = [index.kind, x.kind]
+        (index,) = graph.emit(
+            "If",
+            [graph.apply("Less", index, 0), index, graph.stored(x, x.kind)],
+            [index.kind],
+            then_branch=graph.function("from_end", kinds, from_end),
+            else_branch=graph.function("from_start", kinds, lambda builder, position, source: [position]),
+            Tout=[DType.int32],
+        )
+    elif x.kind.is_unit and index in (0, -1):
+        return graph.scalar(x)
     elif index < 0:
-        index = graph.apply("AddV2", index, graph.size(x, axis))
+        (index,) = from_end(graph, index, x)
     return graph.apply("GatherV2", x, index, axis) if axis else graph.apply("Gather", x, index)
 
 

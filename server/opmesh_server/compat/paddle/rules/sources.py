@@ -47,7 +47,7 @@ def _fill_like(op: Operation) -> Value:
 
 
 def _assign_value(op: Operation) -> Value:
-    values = next(filter(None, map(op.attrs.get, _VALUE_LISTS)), [])
+    values: list[complex] = next(filter(None, map(op.attrs.get, _VALUE_LISTS)), [])
     return op.graph.constant(np.reshape(values, op.attr("shape", ())), op.dtype("dtype", DType.float32))
 
 
