@@ -63,7 +63,7 @@ class Value:
         return len(self.kind.shape)
 
 
-Integer: TypeAlias = int | Value  # An int32 scalar.
+Integer: TypeAlias = int | Value  # A scalar, of int32 unless stated.
 Operand: TypeAlias = Integer | Sequence[Integer]
 
 
@@ -144,9 +144,12 @@ class Builder:
             return replace(value, kind=Kind(value.dtype, ()))
         return self.apply("Gather", value, 0) if value.spec.shape == (1,) else self.apply("Reshape", value, [])
 
-    def integer(self, value: Value) -> Integer:
-        scalar = self.cast(self.scalar(value), DType.int32)
+    def integer(self, value: Value, dtype: DType = DType.int32) -> Integer:
+        scalar = self.cast(self.scalar(value), dtype)
         return scalar if scalar.spec.value is None else int(scalar.spec.value)
+
+    def wide(self, integer: Integer) -> Value:
+        return self.cast(integer, DType.int64) if isinstance(integer, Value) else self.constant(integer, DType.int64)
 
     def size(self, value: Value, axis: int) -> Integer:
         size = None if value.kind.shape is None else value.kind.shape[axis]

@@ -126,7 +126,9 @@ class Operation:
             return self.graph.cast(self.graph.scalar(given[0]), dtype)
         return self.graph.constant(self.attr(name, default), dtype)
 
-    def integers(self, name: str, *slots: str, default: int | Sequence[int] | None = None) -> list[Integer]:
+    def integers(
+        self, name: str, *slots: str, default: int | Sequence[int] | None = None, dtype: DType = DType.int32
+    ) -> list[Integer]:
         """From the first of the inputs that there is, or else from the attribute."""
         if not (given := self._overriding(name, *slots)):
             value = self.attr(name, default)
@@ -136,7 +138,7 @@ class Operation:
             if shape is None or len(shape) != 1:
                 raise unimplemented(f"the length of its {name} is not fixed", "export the model with a list there")
             given = self.graph.apply_all("Unpack", given[0], num=shape[0])
-        return [*map(self.graph.integer, given)]
+        return [self.graph.integer(each, dtype) for each in given]
 
     def constants(self, name: str, *slots: str, default: int | Sequence[int] | None = None) -> list[int]:
         """Like `integers`, for those that must be known before the model runs."""

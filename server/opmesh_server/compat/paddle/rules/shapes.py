@@ -11,7 +11,7 @@ from opmesh_server.compat.paddle.builder import Builder, Integer, Value, as_unit
 from opmesh_server.compat.paddle.scope import Operation, Rule, keeping_lod
 from opmesh_server.ops.core.shapes import normalize_axis
 
-_INT32_MAX = 2**31 - 1
+_END = 2**63 - 1
 
 
 def moved_axis(graph: Builder, x: Value, source: int, destination: int) -> Value:
@@ -108,40 +108,39 @@ def _slice(op: Operation) -> Value:
     axes, dropped = (
         [normalize_axis(axis, source.rank) for axis in op.attr(name, ())] for name in ("axes", "decrease_axis")
     )
-    starts, ends = (op.integers(f"{end.lower()}s", f"{end}sTensor", f"{end}sTensorList") for end in ("Start", "End"))
+    starts, ends = (
+        op.integers(side.lower(), f"{side}Tensor", f"{side}TensorList", dtype=DType.int64)
+        for side in ("Starts", "Ends")
+    )
     ranges = {axis: bounds for axis, *bounds in zip(axes, starts, ends, strict=True)}
     if not ranges.keys() >= set(dropped):
         raise invalid(f"it drops the axes {dropped}, but slices only {axes}")
     x = source
     if sliced := ranges.keys() - dropped:
-        bounds = [ranges[axis] if axis in sliced else (0, _INT32_MAX) for axis in range(max(sliced) + 1)]
-        begin, end = ([*map(_within_int32, side)] for side in zip(*bounds, strict=True))
-        x = graph.apply("StridedSlice", x, begin, end, [1] * len(bounds))
+        bounds = [ranges[axis] if axis in sliced else (0, _END) for axis in range(max(sliced) + 1)]
+        begin, end = ([*map(graph.wide, side)] for side in zip(*bounds, strict=True))
+        x = graph.apply("StridedSlice", x, begin, end, graph.constant([1] * len(bounds), DType.int64))
     for axis in sorted(dropped, reverse=True):
         x = _row(graph, x, axis, ranges[axis][0])
     return x if 0 in axes else graph.with_lod_of(source, x)
-
-
-def _within_int32(bound: Integer) -> Integer:
-    return bound if isinstance(bound, Value) else max(-_INT32_MAX, min(bound, _INT32_MAX))
 
 
 def _row(graph: Builder, x: Value, axis: int, index: Integer) -> Value:
     """`x[index]` along an axis. Loops do this in every iteration, and a gather needs no vectors of bounds."""
 
     def from_end(builder: Builder, position: Integer, source: Value) -> list[Value]:
-        return [builder.apply("AddV2", position, builder.size(source, axis))]
+        return [builder.apply("AddV2", builder.wide(position), builder.wide(builder.size(source, axis)))]
 
     if isinstance(index, Value):
         # A branch, so that the size is looked up only for a negative index.
         kinds = [index.kind, x.kind]
         (index,) = graph.emit(
             "If",
-            [graph.apply("Less", index, 0), index, graph.stored(x, x.kind)],
+            [graph.elementwise("Less", index, 0), index, graph.stored(x, x.kind)],
             [index.kind],
             then_branch=graph.function("from_end", kinds, from_end),
             else_branch=graph.function("from_start", kinds, lambda builder, position, source: [position]),
-            Tout=[DType.int32],
+            Tout=[DType.int64],
         )
     elif x.kind.is_unit and index in (0, -1):
         return graph.scalar(x)
