@@ -13,8 +13,8 @@ from opmesh._errors import invalid
 from opmesh.v1.tensor_pb2 import LodLevel
 
 CHUNK_BYTES = 1 << 20
-# A tensor up to this size is not worth a message of its own.
-_INLINE_BYTES = 1 << 16
+# Up to this size, protobuf's copies cost less than the two further messages that a chunk needs.
+_INLINE_BYTES = 1 << 19
 _CHUNK_TAG = 15 << 3 | 2  # The field `chunk`, in every message that has one.
 
 M = TypeVar("M", bound=Message)
@@ -63,7 +63,7 @@ def to_messages(head: M, tensors: Iterable[Packed], field: str = "tensors") -> I
         is_inline = size <= _INLINE_BYTES
         add_tensor(getattr(message, field), packed, with_content=is_inline)
         filled += size
-        if filled > CHUNK_BYTES or not is_inline:
+        if filled > _INLINE_BYTES or not is_inline:
             message.more = True
             yield message
             message, filled = type(head)(), 0

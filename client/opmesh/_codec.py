@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -71,7 +72,7 @@ class Packed:
     def to_proto(self) -> TensorProto:
         proto = TensorProto()
         proto.CopyFrom(self.header)
-        proto.tensor_content += b"".join(self.pieces)
+        proto.tensor_content = b"".join((self.header.tensor_content, *self.pieces))
         return proto
 
 
@@ -91,6 +92,9 @@ def pack_strings(offsets: Offsets, data: Bytes, shape: tuple[int, ...], name: st
 def unpack(packed: Packed) -> Array:
     """Decode to an array. Strings give an object array of `bytes`."""
     dtype, shape = packed.dtype, packed.shape
+    if dtype is DType.string and packed.pieces and math.prod(shape):
+        pieces = chain([packed.header.tensor_content], packed.pieces)
+        return _strings_codec.objects_from_pieces(pieces, math.prod(shape)).reshape(shape)
     if dtype is DType.string:
         return _strings_codec.to_objects(*unpack_strings(packed)).reshape(shape)
     if dtype in (DType.resource, DType.variant):
@@ -175,7 +179,7 @@ def as_array(value: object, dtype: DType | None = None) -> Array:
         raise invalid(f"{value!r:.60} is not rectangular", "make its rows equally long") from None
     if array.dtype.kind in "OSU":
         if dtype not in (None, DType.string) and not isinstance(first, str | bytes):
-            raise invalid(f"{value!r:.60} cannot be held as {dtype}", "give only numbers that fit it")
+            raise invalid(f"a tensor cannot be made from {value!r:.60}", f"give only numbers that fit in {dtype}")
         return array if array.dtype == object else np.array(value, object)
     if dtype is not None and (not array.size or _takes_literals(dtype, array.dtype.kind)):
         try:

@@ -16,6 +16,7 @@ from grpc import StatusCode
 from opmesh import _wire
 from opmesh._access import Access
 from opmesh._errors import Error, PlacementWarning, invalid
+from opmesh._lines import Lines
 from opmesh.v1.coordinator_pb2_grpc import CoordinatorServiceStub
 
 # About thirty years. gRPC takes a much later deadline, or an infinite one, for one in the past.
@@ -27,13 +28,22 @@ class Connection:
         self.address, self.access = address, access
         self._channel = _wire.open_channel(address, access)
         self._stub = CoordinatorServiceStub(self._channel)
+        self._runs = Lines(self._stub.RunChunked)
         self._is_closed = False
 
     @property
     def stub(self) -> CoordinatorServiceStub:
+        self._require_open()
+        return self._stub
+
+    @property
+    def runs(self) -> Lines:
+        self._require_open()
+        return self._runs
+
+    def _require_open(self) -> None:
         if self._is_closed:
             raise Error(StatusCode.FAILED_PRECONDITION, "the client is closed", "use it inside its `with` block")
-        return self._stub
 
     def close(self) -> None:
         self._is_closed = True

@@ -36,17 +36,17 @@ class Run:
         """`request` says which graph or session to run."""
         request.MergeFrom(self._names)
         with connection.calling("the run", timeout):
-            responses = connection.stub.RunChunked(
+            responses = connection.runs.exchange(
                 _chunks.to_messages(request, self._feeds, "feeds"), grpc_timeout(timeout)
             )
             try:
                 head = next(responses)
-                tensors = iter(_chunks.from_messages(head, responses))
+                results = iter([*map(_unpack_result, _chunks.arriving(head, responses))])
             finally:
                 responses.cancel()  # So that Ctrl-C stops the work as well as the wait.
         warn(head.warnings)
         self.graph_id = head.graph_id
-        values = [_unpack_result(next(tensors)) if is_tensor else None for is_tensor in self._is_tensor]
+        values = [next(results) if is_tensor else None for is_tensor in self._is_tensor]
         return None if self._fetches is None else _nest.pack(self._fetches, values)
 
 

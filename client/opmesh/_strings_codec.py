@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -43,9 +45,36 @@ def decode_content(content: Bytes, count: int) -> tuple[Offsets, Bytes]:
     """Split the `tensor_content` of `count` strings into offsets and bytes."""
     lengths, header_size = decode_lengths(content, count)
     offsets, data = offsets_from_lengths(lengths), content[header_size:]
-    if offsets[-1] != data.size:
-        raise invalid(f"the lengths of its strings add up to {offsets[-1]} bytes, but it holds {data.size}")
+    _require_size(offsets, data.size)
     return offsets, data
+
+
+def objects_from_pieces(content: Iterable[bytes | memoryview], count: int) -> NDArray[np.object_]:
+    """Make the `bytes` of each piece of `tensor_content` while the next piece is still on its way."""
+    pieces = (np.frombuffer(piece, np.uint8) for piece in content)
+    held, varints = [], 0
+    for piece in pieces:
+        held.append(piece)
+        if (varints := varints + int(np.count_nonzero(piece < _CONTINUES))) >= count:
+            break
+    opening = np.concatenate(held)
+    lengths, header_size = decode_lengths(opening, count)
+    offsets, objects = offsets_from_lengths(lengths), np.empty(count, object)
+    held, done, received = [], 0, 0
+    for piece in chain([opening[header_size:]], pieces):
+        held.append(piece)
+        received += piece.size
+        if (whole := int(np.searchsorted(offsets, received, "right")) - 1) > done:
+            data, bounds = np.concatenate(held), offsets[done : whole + 1] - offsets[done]
+            objects[done:whole] = to_objects(bounds, data)
+            held, done = [data[bounds[-1] :]], whole
+    _require_size(offsets, received)
+    return objects
+
+
+def _require_size(offsets: Offsets, size: int) -> None:
+    if offsets[-1] != size:
+        raise invalid(f"the lengths of its strings add up to {offsets[-1]} bytes, but it holds {size}")
 
 
 def decode_lengths(content: Bytes, count: int) -> tuple[NDArray[np.integer[Any]], int]:

@@ -9,7 +9,7 @@ from grpc import StatusCode
 
 import opmesh
 from opmesh import _chunks, _wire
-from opmesh._codec import as_array, decode, encode, pack, unpack
+from opmesh._codec import Packed, as_array, decode, encode, pack, unpack
 from opmesh._dtypes import DType, shape_to_proto
 from opmesh.proto import TensorProto
 from opmesh.v1.coordinator_pb2 import RunResponse
@@ -39,6 +39,17 @@ def test_big_endian_arrays_are_converted():
 def test_strings_keep_every_byte(repeats):
     items = [b"", b"a\0", b"\0", bytes(range(256)), b"x" * 127, b"y" * 128, b"z" * 16384] * repeats
     assert decode(encode(as_array(items))).tolist() == items
+
+
+@pytest.mark.parametrize("piece_size", [1, 7, 300])
+def test_strings_are_decoded_from_any_pieces(piece_size):
+    items = [b"x" * length for length in (0, 3, 200, 0, 0, 1, 129, 0)]
+    whole = encode(as_array(items))
+    content, whole.tensor_content = whole.tensor_content, b""
+    pieces = [content[at : at + piece_size] for at in range(0, len(content), piece_size)]
+    assert unpack(Packed(whole, iter(pieces))).tolist() == items
+    with fails("INVALID_ARGUMENT", "add up to 333"):
+        unpack(Packed(whole, pieces[:-1]))
 
 
 def test_string_content_has_tensorflows_layout():

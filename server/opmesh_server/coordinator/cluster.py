@@ -17,6 +17,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from opmesh import _wire
 from opmesh._errors import Error
+from opmesh._lines import Lines
 from opmesh.v1.device_pb2 import OpDeclaration, WorkerInfo
 from opmesh.v1.worker_pb2 import JoinRequest, JoinResponse
 from opmesh.v1.worker_pb2_grpc import MembershipServiceServicer, WorkerServiceStub
@@ -49,6 +50,12 @@ class Member:
     @property
     def name(self) -> str:
         return self.info.name
+
+    @cached_property
+    def runs(self) -> Lines:
+        lines = Lines(self.stub.RunPartition)
+        self.lost.on_cancel(lines.close)
+        return lines
 
 
 @dataclass(frozen=True, eq=False)

@@ -65,7 +65,7 @@ class Dispatch:
             request = RunPartitionRequest(partition_id=part.id, partition=part.partition if with_partition else None)
             request.MergeFrom(shared)
             requests = _chunks.to_messages(request, [feeds[at] for at in part.feeds])
-            responses = self._responses(part.member, part.member.stub.RunPartition(requests))
+            responses = self._responses(part.member, part.member.runs.exchange(requests))
             return _chunks.arriving(first_message(responses), responses)
 
         try:

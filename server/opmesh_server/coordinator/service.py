@@ -25,7 +25,7 @@ from opmesh_server.placement.explain import explain
 from opmesh_server.placement.names import worker_of
 from opmesh_server.placement.pipelines import place_pipeline
 from opmesh_server.serving.cache import Cache, digest
-from opmesh_server.serving.calls import first_message, streaming_handler, unary_handler, when_ended
+from opmesh_server.serving.calls import cancelled_with, first_message, streaming_handler, unary_handler, when_ended
 from opmesh_server.serving.intake import take_tensors
 
 
@@ -37,7 +37,7 @@ class CoordinatorService(CoordinatorServiceServicer):
 
     @unary_handler
     def Run(self, request: messages.RunRequest, rpc: grpc.ServicerContext) -> messages.RunResponse:
-        response, fetched = self._run(request, take_tensors(request, iter(()), "feeds"), rpc)
+        response, fetched = self._run(request, take_tensors(request, iter(()), "feeds"), cancelled_with(rpc))
         for packed in fetched:
             _chunks.add_tensor(response.tensors, packed)
         return response
@@ -46,8 +46,10 @@ class CoordinatorService(CoordinatorServiceServicer):
     def RunChunked(
         self, requests: Iterator[messages.RunRequest], rpc: grpc.ServicerContext
     ) -> Iterator[messages.RunResponse]:
-        request = first_message(requests)
-        yield from _chunks.to_messages(*self._run(request, take_tensors(request, requests, "feeds"), rpc))
+        call = cancelled_with(rpc)
+        for request in requests:
+            with Cancellation().within(call) as ended:
+                yield from _chunks.to_messages(*self._run(request, take_tensors(request, requests, "feeds"), ended))
 
     @streaming_handler
     def OpenSession(
@@ -71,7 +73,7 @@ class CoordinatorService(CoordinatorServiceServicer):
         placement = place_pipeline(prepared.pipeline(cluster.factory), cluster.devices)
         warnings = placement.assignment.warnings(request.strict)
         members = [cluster.members[name] for name in dict.fromkeys(map(worker_of, placement.devices))]
-        responses = Dispatch(members, _cancelled_with(rpc)).read(request)
+        responses = Dispatch(members, cancelled_with(rpc)).read(request)
         try:
             first = first_message(responses)
             first.warnings.extend(warnings)
@@ -102,9 +104,9 @@ class CoordinatorService(CoordinatorServiceServicer):
         return messages.GetStatusResponse(workers=[members[name].info for name in in_order])
 
     def _run(
-        self, request: messages.RunRequest, feeds: Sequence[Packed], rpc: grpc.ServicerContext
+        self, request: messages.RunRequest, feeds: Sequence[Packed], ended: Cancellation
     ) -> tuple[messages.RunResponse, Iterator[Packed]]:
-        return runs.run(request, feeds, self._session(request), self._cluster, _cancelled_with(rpc))
+        return runs.run(request, feeds, self._session(request), self._cluster, ended)
 
     def _session(self, request: messages.RunRequest) -> Session:
         match request.WhichOneof("source"):
@@ -126,9 +128,3 @@ class CoordinatorService(CoordinatorServiceServicer):
     def _graph(self, serialized: bytes) -> PreparedGraph:
         graph_id = digest(serialized)
         return self._graphs.get_or_make(graph_id, lambda: PreparedGraph(serialized, graph_id), len(serialized))
-
-
-def _cancelled_with(rpc: grpc.ServicerContext) -> Cancellation:
-    stop = Cancellation()
-    when_ended(rpc, stop.cancel)
-    return stop

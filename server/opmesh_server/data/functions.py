@@ -97,15 +97,11 @@ class ElementFunction:
         """One element that loops for ever must not hold back those before it, which may be all that is wanted."""
         if not self._may_loop:
             return self._apply_to_all(block, captures)
-        attempt = replace(current_context())
-        attempt.follow(current_context())
-        timer = threading.Timer(_PATIENCE_SECONDS, attempt.cancel)
-        timer.start()
-        try:
+        with replace(current_context()).within(current_context()) as attempt:
+            timer = threading.Timer(_PATIENCE_SECONDS, attempt.cancel)
+            attempt.on_cancel(timer.cancel)
+            timer.start()
             return attempt.run(self._apply_to_all, block, captures)
-        finally:
-            timer.cancel()
-            attempt.cancel()
 
     def _apply_to_all(self, block: Block, captures: Sequence[Value]) -> Block:
         results = [

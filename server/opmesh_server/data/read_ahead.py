@@ -19,7 +19,7 @@ Item: TypeAlias = Block | Error | None
 Note = TypeVar("Note")
 
 _BUFFER_BYTES = 1 << 20
-_JOINED_BYTES = 1 << 18
+_JOINED_BYTES = 1 << 19
 _ITEM_OVERHEAD_BYTES = 1 << 10
 
 

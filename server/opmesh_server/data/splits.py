@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
+from weakref import WeakKeyDictionary
 
 from opmesh._errors import Error
 from opmesh_server.data.dataset import (
@@ -24,7 +25,11 @@ from opmesh_server.data.pacer import Pacer
 from opmesh_server.data.serialize import serialize
 from opmesh_server.data.statistics import Statistics
 from opmesh_server.ops.core.context import current_context
+from opmesh_server.ops.core.definition import Operator
 from opmesh_server.values.block import Block
+
+# A worker keeps the operators of recent pipelines, so the next stream of one starts with splits of the right size.
+_PACERS = WeakKeyDictionary[Operator, Pacer]()
 
 
 class Part(NamedTuple):
@@ -100,7 +105,8 @@ class Spread:
 
     def __init__(self, dataset: Dataset, source: Source, open_lanes: Callable[[bytes], Sequence[Lane]]) -> None:
         self.dataset, self.source = dataset, source
-        self.pacer = Pacer(size=1024, max_size=1 << 40, target_seconds=0.1, target_bytes=MAX_BLOCK_BYTES)
+        cautious = Pacer(size=1024, max_size=1 << 40, target_seconds=0.1, target_bytes=MAX_BLOCK_BYTES)
+        self.pacer = _PACERS.setdefault(dataset.op, cautious)
         self.is_cheap = False
         self.unreachable: set[str] = set()
         self.in_flight = source.bounds[0], source.bounds[0]

@@ -14,6 +14,7 @@ from grpc import StatusCode
 from opmesh import _wire
 from opmesh._errors import Error, invalid
 from opmesh._wire import WorkerLost
+from opmesh_server.ops.core.context import Cancellation
 from opmesh_server.values import limits
 
 _log = logging.getLogger(__name__)
@@ -65,6 +66,12 @@ def when_ended(rpc: grpc.ServicerContext, callback: Callable[[], object]) -> Non
     """Call back once the call is over, whether finished, cancelled or past its deadline."""
     if not rpc.add_callback(callback):  # type: ignore[arg-type]
         callback()
+
+
+def cancelled_with(rpc: grpc.ServicerContext) -> Cancellation:
+    ended = Cancellation()
+    when_ended(rpc, ended.cancel)
+    return ended
 
 
 def first_message(messages: Iterator[T]) -> T:

@@ -27,13 +27,13 @@ from opmesh_server.graph.fingerprint import fingerprint
 from opmesh_server.graph.graphdef import import_graph, parse_graph
 from opmesh_server.graph.model import Edge
 from opmesh_server.ops.core.checker import Checker
-from opmesh_server.ops.core.context import Context
+from opmesh_server.ops.core.context import Cancellation, Context
 from opmesh_server.ops.core.data_roots import DataRoots
 from opmesh_server.ops.core.program import Program
 from opmesh_server.runtime.engine import Compiled
 from opmesh_server.runtime.scheduler import Schedule
 from opmesh_server.serving.cache import Cache, digest
-from opmesh_server.serving.calls import first_message, streaming_handler, unary_handler, when_ended
+from opmesh_server.serving.calls import cancelled_with, first_message, streaming_handler, unary_handler
 from opmesh_server.serving.intake import take_tensors
 from opmesh_server.values.codec import pack_value, unpack_value
 from opmesh_server.values.resources import Resources
@@ -76,14 +76,19 @@ class WorkerService(WorkerServiceServicer):
     def RunPartition(
         self, requests: Iterator[messages.RunPartitionRequest], rpc: grpc.ServicerContext
     ) -> Iterator[messages.RunPartitionResponse]:
-        request = first_message(requests)
+        call = cancelled_with(rpc)
+        for request in requests:
+            yield from _chunks.to_messages(messages.RunPartitionResponse(), self._run(request, requests, call))
+
+    def _run(
+        self, request: messages.RunPartitionRequest, rest: Iterator[messages.RunPartitionRequest], call: Cancellation
+    ) -> Iterator[Packed]:
         schedule = self._schedule(request)
-        arguments = list(map(_unpack_feed, take_tensors(request, requests)))
-        context = self._context(rpc, request.session)
-        context.exchange = RunExchange(request, self._mailboxes, context)
-        with self._mailboxes.open(request.run_id) if request.run_id else nullcontext():
-            results = context.run(schedule.run, arguments)
-        yield from _chunks.to_messages(messages.RunPartitionResponse(), map(pack_value, results))
+        arguments = list(map(_unpack_feed, take_tensors(request, rest)))
+        with self._context(call, request.session).within(call) as context:
+            context.exchange = RunExchange(request, self._mailboxes, context)
+            with self._mailboxes.open(request.run_id) if request.run_id else nullcontext():
+                return map(pack_value, context.run(schedule.run, arguments))
 
     @unary_handler
     def Deliver(
@@ -104,7 +109,7 @@ class WorkerService(WorkerServiceServicer):
 
     @streaming_handler
     def LeadStream(self, request: messages.LeadStreamRequest, rpc: grpc.ServicerContext) -> Iterator[ReadResponse]:
-        read, context = request.read, self._context(rpc)
+        read, context = request.read, self._context(cancelled_with(rpc))
         pipeline = self._pipeline(read.graph)
 
         def open_lanes(graph: bytes) -> Sequence[RemoteLane]:
@@ -130,16 +135,16 @@ class WorkerService(WorkerServiceServicer):
                 dataset = dataset or build_dataset(self._pipeline(request.graph).program)
                 yield from ((part.item, part) for part in read_split(dataset, (*request.start,), (*request.stop,)))
 
-        for item, part in ReadAhead(parts(), self._context(rpc)):
+        for item, part in ReadAhead(parts(), self._context(cancelled_with(rpc))):
             head = messages.ReadSplitsResponse(done=item is None, seconds=part.seconds)
             yield from item_messages(head, item, part.statistics)
 
-    def _context(self, rpc: grpc.ServicerContext, session: str = "") -> Context:
+    def _context(self, call: Cancellation, session: str = "") -> Context:
         self._is_member.wait(1)  # The first call can overtake the reply that gives this worker its name.
         with self._lock:
             resources = self._sessions[session] if session else Resources()
         context = Context(self._name, resources, self._data_roots)
-        when_ended(rpc, context.cancel)
+        context.follow(call)
         return context
 
     def _schedule(self, request: messages.RunPartitionRequest) -> Schedule:

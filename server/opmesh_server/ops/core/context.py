@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ParamSpec, Protocol, TypeVar
+from typing import TYPE_CHECKING, ParamSpec, Protocol, Self, TypeVar
 
 import numpy as np
 from grpc import StatusCode
@@ -63,6 +64,15 @@ class Cancellation:
         """Be raised whenever `other` is. Once this one is raised, `other` no longer refers to it."""
         other.on_cancel(self.cancel)
         self.on_cancel(lambda: other.forget(self.cancel))
+
+    @contextmanager
+    def within(self, outer: Cancellation) -> Iterator[Self]:
+        """Follow `outer`, and be raised on leaving the block at the latest."""
+        self.follow(outer)
+        try:
+            yield self
+        finally:
+            self.cancel()
 
     def raise_if_cancelled(self) -> None:
         if self.cancelled:
