@@ -8,7 +8,7 @@ GRPCIO_TOOLS = grpcio-tools==1.66.2
 TENSORFLOW = tensorflow-cpu==2.22.*
 PADDLE = paddlepaddle==2.6.2
 
-.PHONY: help demo test test-peers test-compose test-install chaos lint bench protos check-protos
+.PHONY: help demo test fuzz test-peers test-compose test-install chaos lint bench protos check-protos
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -18,6 +18,9 @@ demo: .venv/.installed ## Digest a text file on a local cluster
 
 test: .venv/.installed ## Run the tests that need neither TensorFlow nor Docker
 	.venv/bin/pytest -m "not docker" $(ARGS)
+
+fuzz: .venv/.installed ## Give the parsers damaged input for some minutes; SEED=n tries other input
+	OPMESH_FUZZ_ROUNDS=$(or $(ROUNDS),20000) OPMESH_FUZZ_SEED=$(or $(SEED),0) .venv/bin/pytest tests/fuzz -s --timeout 0 $(ARGS)
 
 test-peers: .venv-peers/.installed .venv-paddle/.installed ## Compare with live TensorFlow and Paddle
 	.venv-peers/bin/pytest tests/peers $(ARGS)

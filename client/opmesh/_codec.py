@@ -6,9 +6,10 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from google.protobuf.message import DecodeError, Message
 from numpy.typing import NDArray
 
 from opmesh import _strings_codec
@@ -19,6 +20,7 @@ from opmesh._strings_codec import Bytes, Offsets
 from opmesh.proto import TensorProto, VariantTensorDataProto
 
 Array: TypeAlias = NDArray[Any]
+M = TypeVar("M", bound=Message)
 
 # Each dtype's list in TensorProto, and the NumPy type whose bits are the dtype's.
 _VALUE_LISTS: dict[DType, tuple[str, type]] = {
@@ -123,10 +125,20 @@ def unpack_variants(packed: Packed) -> list[VariantTensorDataProto]:
     content, count = packed.content(), math.prod(packed.shape)
     if content.size:
         items = _strings_codec.to_objects(*_strings_codec.decode_content(content, count))
-        return [*map(VariantTensorDataProto.FromString, items)]
+        return [parse_item(VariantTensorDataProto, item) for item in items]
     if len(packed.header.variant_val) != count:
         raise invalid(f"a tensor of {count} variants lists {len(packed.header.variant_val)}", "correct its shape")
     return list(packed.header.variant_val)
+
+
+def parse_item(kind: type[M], serialized: bytes) -> M:
+    """One of the messages that a tensor of handles or variants holds."""
+    try:
+        return kind.FromString(serialized)
+    except DecodeError:
+        raise invalid(
+            f"an item in a tensor's content is not a {kind.__name__}", "correct its dtype or content"
+        ) from None
 
 
 def encode(array: Array | np.generic) -> TensorProto:

@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 from opmesh import _codec, _strings_codec
 from opmesh._codec import Packed
 from opmesh._dtypes import DType
-from opmesh._errors import unimplemented
+from opmesh._errors import invalid, unimplemented
 from opmesh._lod import checked_lod
 from opmesh._wire import RAGGED_TYPE, SHAPES, TENSOR_TYPE, VALUES
 from opmesh.proto import ResourceHandleProto, TensorProto, VariantTensorDataProto
@@ -104,17 +104,33 @@ def _unpack_handle(packed: Packed) -> ResourceHandleProto:
         return packed.header.resource_handle_val[0]
     if packed.shape or not content.size:
         raise unimplemented(f"opmesh cannot read this {packed.dtype} constant", "make the value with an op")
-    return ResourceHandleProto.FromString(_strings_codec.decode_content(content, 1)[1].tobytes())
+    return _codec.parse_item(ResourceHandleProto, _strings_codec.decode_content(content, 1)[1].tobytes())
 
 
 def _unpack_variant(variant: VariantTensorDataProto) -> Bundle | TensorList:
     if variant.type_name in (RAGGED_TYPE, TENSOR_TYPE) and variant.tensors:
-        return Bundle(variant.type_name, [unpack_value(Packed(part)) for part in variant.tensors])
+        return Bundle(variant.type_name, [_unpack_part(Packed(part)) for part in variant.tensors])
     if variant.type_name != _LIST_TYPE:
         raise unimplemented(f"opmesh cannot read a variant of the type '{variant.type_name}'")
-    dtype, shape, max_length, lods = json.loads(variant.metadata)
-    items = [
-        unpack_value(Packed(item, lod=lod)) if item.dtype else None
-        for item, lod in zip(variant.tensors, lods, strict=True)
-    ]
-    return TensorList.of(DType(dtype), None if shape is None else tuple(shape), items, max_length)
+    try:
+        return _unpack_list(variant)
+    except (ValueError, TypeError, RecursionError) as error:
+        raise invalid(f"the description of a tensor list is malformed: {error}") from None
+
+
+def _unpack_list(variant: VariantTensorDataProto) -> TensorList:
+    number, shape, max_length, lods = json.loads(variant.metadata)
+    dtype, parts = DType(number), zip(variant.tensors, lods, strict=True)
+    if not all(size is None or (type(size) is int and size >= 0) for size in (*(shape or ()), max_length)):
+        raise ValueError("a size is not a count")
+    if any(item.dtype not in (0, dtype.proto) for item in variant.tensors):
+        raise ValueError(f"not all its items are {dtype}")
+    items = [_unpack_part(Packed(item, lod=lod)) if item.dtype else None for item, lod in parts]
+    return TensorList.of(dtype, None if shape is None else tuple(shape), items, max_length)
+
+
+def _unpack_part(packed: Packed) -> Value:
+    """Kernels take what a variant holds for plain tensors. This also keeps variants from nesting without end."""
+    if packed.dtype in (DType.resource, DType.variant):
+        raise unimplemented(f"opmesh cannot read a variant that holds a {packed.dtype}")
+    return unpack_value(packed)

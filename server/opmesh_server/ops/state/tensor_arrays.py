@@ -19,6 +19,7 @@ from opmesh_server.ops.core.shapes import scalar_item, scalar_shapes, unknown_sh
 from opmesh_server.ops.core.signature import TENSORS
 from opmesh_server.ops.state.handles import resource_op
 from opmesh_server.values import tensors
+from opmesh_server.values.lists import check_length
 from opmesh_server.values.resources import Handle
 from opmesh_server.values.tensors import Tensor
 
@@ -94,6 +95,7 @@ def _new(op: Operator, size: Tensor) -> tuple[Handle, Tensor]:
     count, attrs = scalar_item(size, "size"), op.attrs
     if count < 0:
         raise invalid(f"its size is {count}", "make it 0 or more")
+    check_length(count)
     flags = attrs["dynamic_size"], attrs["clear_after_read"], attrs["identical_element_shapes"]
     array = TensorArray(attrs["dtype"], attrs["element_shape"].shape, count, *flags)
     return _ArrayHandle(current_context().worker, "", op.name, array), _FLOW
@@ -144,6 +146,7 @@ def _split(op: Operator, handle: Handle, value: Tensor, lengths: Tensor, flow: T
 
 def _concat(op: Operator, handle: Handle, flow: Tensor) -> tuple[Tensor, Tensor]:
     array = _array(op, handle)
+    check_length(array.size)
     items = [array.read(index) for index in range(array.size)]
     if not all(item.ndim for item in items):
         raise invalid("an item is a scalar", "gather the items instead")
