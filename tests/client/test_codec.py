@@ -128,5 +128,6 @@ def test_error_keeps_its_parts_through_the_wire_and_pickle():
 
 
 def test_import_loads_nothing_heavy():
-    probe = "import opmesh, sys; print({'pyarrow', 'numba', 'ml_dtypes', 'opmesh_server', 'typer', 'rich'} & set(sys.modules))"
+    heavy = {"pyarrow", "numba", "ml_dtypes", "opmesh_server", "typer", "rich"}
+    probe = f"import opmesh, sys; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", probe], text=True).strip() == "set()"

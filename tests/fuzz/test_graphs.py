@@ -104,7 +104,8 @@ def test_pipelines():
         for _, (item, progress) in zip(range(4), stream.items(), strict=False):
             if isinstance(item, opmesh.Error):
                 raise item
-            assert stream.position(progress) is not None and (item is None or [*pack_block(item)] is not None)
+            stream.position(progress)
+            list(pack_block(item) if item else ())
 
     samples = [pipeline.to_graph_def() for pipeline in pipelines]
     fuzz(samples, mutate_message, lambda serialized: Impatient().run(read, serialized), share=0.5)

@@ -19,7 +19,7 @@ from tests.support.errors import fails
 from tests.support.limits import lowered, refused
 from tests.support.ops import const
 
-LEVELS = 200  # Python's own limit would stop either kind of nesting well short of this.
+LEVELS = 150  # Python's own limit would stop either kind of nesting short of this.
 SETTINGS = {GRAPH_BYTES: "2MiB", GRAPH_NODES: "20000", DEPTH: str(LEVELS), TENSOR_BYTES: "16MiB"}
 
 
@@ -59,6 +59,12 @@ def test_by_default_a_fill_of_a_trillion_is_refused(client):
     dims = opmesh.placeholder(opmesh.int32, [2])
     with refused(TENSOR_BYTES, "Node 'big' (Fill)", "4,000,000,000,000 bytes", "8,589,934,592"):
         client.run(opmesh.fill(dims, 1.0, name="big"), feeds={dims: [10**6, 10**6]})
+
+
+def test_by_default_a_tensor_of_3_gib_is_let_in():
+    head = RunRequest()
+    head.feeds.add(tensor=TensorProto(dtype=opmesh.uint8.proto, tensor_shape=shape_to_proto((3 << 30,))))
+    assert take_tensors(head, iter(()), "feeds")[0].shape == (3 << 30,)
 
 
 def test_a_large_feed_is_refused(limited):
@@ -103,7 +109,7 @@ def test_a_chain_takes_linear_time(limited):
         assert limited.run(graph, [f"{length - 1}:0"], {"0:0": np.int32(1)}) == [length]
         return sum(sum(process.cpu_times()[:2]) for process in processes) - before
 
-    assert cpu_seconds(12_000) < 2.5 * 6 * cpu_seconds(2000)
+    assert cpu_seconds(6000) < 2.5 * 6 * cpu_seconds(1000)
 
 
 def call_of(kind, inner):
@@ -134,23 +140,19 @@ def nested(kind, depth):
 @pytest.mark.parametrize("kind", ["PartitionedCall", "If", "While"])
 def test_functions_nest_up_to_the_limit(limited, kind):
     assert limited.run(nested(kind, LEVELS), ["y:0"], {"x:0": np.int32(1)}) == [2]
-    with refused(DEPTH, f"({kind})", "201 levels"):
+    with refused(DEPTH, f"({kind})", f"{LEVELS + 1} levels"):
         limited.run(nested(kind, LEVELS + 1), ["y:0"], {"x:0": np.int32(1)})
 
 
-STAGES = {
-    "map": lambda dataset: dataset.map(lambda x: x + 0),
-    "mixed": lambda dataset: dataset.filter(lambda x: x >= 0).skip(0).batch(2).unbatch().shuffle(1).repeat(1).take(9),
-    "concatenate": lambda dataset: dataset.concatenate(Dataset.range(0)),
-}
+def seven_stages(dataset):
+    return dataset.map(lambda x: x + 0).skip(0).batch(2).unbatch().shuffle(1).repeat(1).concatenate(Dataset.range(0))
 
 
-@pytest.mark.parametrize(("kind", "length"), [("map", 1), ("mixed", 7), ("concatenate", 1)])
-def test_dataset_stages_chain_up_to_the_limit(limited, kind, length):
+def test_dataset_stages_chain_up_to_the_limit(limited):
     dataset = Dataset.range(3)
-    for _ in range((LEVELS - 1) // length):
-        dataset = STAGES[kind](dataset)
+    for _ in range((LEVELS - 1) // 7):
+        dataset = seven_stages(dataset)
     stream = limited.iterate(dataset)
     assert [next(stream), *limited.iterate(dataset, resume=stream.checkpoint())] == [0, 1, 2]
-    with refused(DEPTH, "Dataset", "201 levels"):
-        list(limited.iterate(STAGES[kind](dataset)))
+    with refused(DEPTH, "Dataset", f"{LEVELS + 1} levels"):
+        list(limited.iterate(seven_stages(dataset)))

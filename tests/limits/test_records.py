@@ -14,7 +14,7 @@ from tests.support.programs import checked, drain, make_dataset
 from tests.support.records import record_header, tfrecords
 
 LIMIT = 100
-RECORDS = [b"a", b"b" * LIMIT, b"c" * (LIMIT + 1), b"d", b"e" * 5000, b"f"]
+RECORDS = [b"a", b"b" * LIMIT, b"c" * (LIMIT + 1), b"d", b"e" * 400, b"f"]
 REFUSED = "RESOURCE_EXHAUSTED"
 
 

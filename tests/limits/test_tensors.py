@@ -7,13 +7,14 @@ import opmesh
 from opmesh import Dataset, call_op
 from opmesh._dtypes import shape_to_proto
 from opmesh.proto import TensorProto
+from opmesh_server.data.dataset import Scope
 from opmesh_server.ops.core.context import Context
 from opmesh_server.ops.core.spec import Spec
 from opmesh_server.runtime.interpreter import interpret
 from opmesh_server.values.limits import TENSOR_BYTES
 from tests.support.limits import lowered, refused
 from tests.support.ops import dtype_of, op_program, run_op, to_value
-from tests.support.programs import checked, elements
+from tests.support.programs import checked, elements, make_dataset
 
 LIMIT = 1 << 20
 N = 1 << 21
@@ -127,6 +128,12 @@ def test_a_batch_above_the_limit_is_refused():
     rows = Dataset.from_tensors(np.zeros(1024, np.int64)).repeat(1024)
     assert Context().run(elements, rows.take(2).padded_batch(2, [N])) == ["RESOURCE_EXHAUSTED"]
     assert Context().run(elements, rows.batch(1024))[0] == "RESOURCE_EXHAUSTED"
+
+
+def test_a_batch_stops_growing_at_the_limit():
+    iterator = Context().run(lambda: Scope().open(make_dataset(Dataset.range(10**15).batch(10**12))))
+    with refused(TENSOR_BYTES, "(BatchDatasetV2)"):
+        Context().run(iterator.read)
 
 
 def test_only_kernels_are_bounded():

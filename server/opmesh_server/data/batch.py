@@ -20,6 +20,7 @@ from opmesh_server.data.dataset import (
 from opmesh_server.data.functions import ElementFunction, link_element_function
 from opmesh_server.data.map import FUNCTION_ATTRS, FUNCTION_INPUTS, Map, verify_map, with_function
 from opmesh_server.ops.core.definition import Operator
+from opmesh_server.values import limits
 from opmesh_server.values.block import Block, Column
 from opmesh_server.values.ragged import Ragged
 from opmesh_server.values.tensors import Value
@@ -63,11 +64,14 @@ class _BatchIterator(DatasetIterator):
 
     def _read(self, limit: int) -> Block | None:
         parts: list[Block] = []  # An error upstream discards them, as it does in TensorFlow.
-        held = 0
+        held = held_bytes = 0
         while (block := self._cursor.peek(limit * self._size - held)) and held + block.size < self._size:
             parts.append(block)
             held += block.size
             self._cursor.advance(block.size)
+            held_bytes += block.nbytes
+            if held_bytes > limits.TENSOR_BYTES.maximum * len(block.columns):  # So one of them is too large already.
+                raise self._op.blame(limits.TENSOR_BYTES.refusal(f"a batch has {held_bytes:,} bytes and is not full"))
         if block is None:
             return self._stacked(Block.concatenate(parts), 1) if parts and not self._drops_remainder else None
         count = min(limit, self._dataset.most_batches, (held + block.size) // self._size)

@@ -15,7 +15,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from numpy._core import _multiarray_umath
+from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found]
 
 from opmesh_server.values.limits import TENSOR_BYTES
 
@@ -65,7 +65,7 @@ _new_capsule = _c_function(
     ("PyCapsule_New", ctypes.pythonapi), ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
 )
 _keep_forever = _c_function(("Py_IncRef", ctypes.pythonapi), None, ctypes.py_object)
-_NUMPY_API = ctypes.cast(_open_capsule(_multiarray_umath._ARRAY_API, None), ctypes.POINTER(ctypes.c_void_p))  # type: ignore[attr-defined]
+_NUMPY_API = ctypes.cast(_open_capsule(_ARRAY_API, None), ctypes.POINTER(ctypes.c_void_p))
 
 # Gives this thread an allocator, and returns the one that it had.
 use_allocator = _c_function(_NUMPY_API[_SET_HANDLER], ctypes.py_object, ctypes.py_object)
@@ -104,7 +104,7 @@ def _source(name: str, original: int) -> str:
 def _compile(source: str) -> Any:
     import llvmlite.binding as llvm  # The part of numba that loads quickly.
 
-    with suppress(RuntimeError):  # Older releases need it, and newer ones refuse it.
+    with suppress(RuntimeError, AttributeError):  # Older releases need it, and newer ones refuse it.
         llvm.initialize()
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()

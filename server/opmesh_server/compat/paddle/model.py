@@ -91,7 +91,7 @@ class _Ports:
         tensor, may_have_lod = declared.lod_tensor.tensor, self._uses_sequences or declared.lod_tensor.lod_level > 0
         kind = Kind(dtype_of(tensor.data_type), tuple(None if size < 0 else size for size in tensor.dims), may_have_lod)
         value = _placeholder(op.graph, _node_name(name), kind)
-        self._inputs[op.attr("col")] = _port(name, value)
+        self._inputs[int(op.attr("col"))] = _port(name, value)
         return value
 
     def fetch(self, op: Operation) -> Mapping[str, Sequence[Value]]:
@@ -100,7 +100,7 @@ class _Ports:
             raise unimplemented(f"it fetches '{name}', which is not a tensor of the main block", "stack or concat it")
         if any(port.name == name for port in self._outputs.values()):
             name = f"{name}_{op.attr('col')}"
-        self._outputs[op.attr("col")] = _port(name, op.graph.apply("Identity", value))
+        self._outputs[int(op.attr("col"))] = _port(name, op.graph.apply("Identity", value))
         return {}
 
     def signature(self) -> ModelSignature:

@@ -49,7 +49,7 @@ class _Masks(NamedTuple):
                 f"give each the same number, at most {_MAX_ENTRIES}",
             )
         no_begin, no_end, ellipsis, new_axis, shrink = self
-        if ellipsis.bit_count() > 1:
+        if (ellipsis & 0xFFFFFFFF).bit_count() > 1:
             raise invalid("it has more than one ellipsis", "set at most one bit of 'ellipsis_mask'")
         index: list[Any] = []
         for at, step in enumerate(strides):
