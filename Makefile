@@ -17,7 +17,7 @@ demo: .venv/.installed ## Digest a text file on a local cluster
 	@.venv/bin/opmesh demo $(ARGS)
 
 test: .venv/.installed ## Run the tests that need neither TensorFlow nor Docker
-	.venv/bin/pytest -m "not docker" $(ARGS)
+	.venv/bin/pytest -m "not docker" --numprocesses 2 --dist loadfile $(ARGS)
 
 fuzz: .venv/.installed ## Give the parsers damaged input for some minutes; SEED=n tries other input
 	OPMESH_FUZZ_ROUNDS=$(or $(ROUNDS),20000) OPMESH_FUZZ_SEED=$(or $(SEED),0) .venv/bin/pytest tests/fuzz -s --timeout 0 $(ARGS)

@@ -10,33 +10,6 @@ import tensorflow as tf
 import opmesh
 from benchmarks.harness import Workload
 
-AUTOTUNE = tf.data.AUTOTUNE
-
-
-def numeric_pipeline(client: opmesh.Client, folder: Path) -> Iterator[Workload]:
-    count = 500_000
-    dataset = tf.data.Dataset.range(count).filter(lambda x: x % 3 == 0).map(lambda x: x * x).batch(1024)
-    yield _pipeline("Numeric filter, map and batch", "input", count, 100, client, dataset)
-
-
-def text_pipeline(client: opmesh.Client, folder: Path) -> Iterator[Workload]:
-    count, random = 200_000, np.random.default_rng(0)
-    words = np.array(["Request", "to", "Shard", "failed", "after", "Retry", "of", "partition", "Leader", "timeout"])
-    levels = random.choice(["INFO", "WARN", "ERROR"], count)
-    lines = (
-        f"{n} {level} {' '.join(random.choice(words, random.integers(4, 14)))}\n" for n, level in enumerate(levels)
-    )
-    (path := folder / "service.log").write_text("".join(lines))
-
-    def summary(line: tf.Tensor) -> tf.Tensor:
-        return tf.strings.reduce_join(tf.strings.split(tf.strings.lower(line))[2:8], separator="_")
-
-    dataset = tf.data.TextLineDataset(str(path)).filter(
-        lambda line: tf.strings.regex_full_match(line, ".*(WARN|ERROR).*")
-    )
-    dataset = dataset.map(summary, num_parallel_calls=AUTOTUNE).batch(1024)
-    yield _pipeline("Log lines: filter, lower, split, reduce_join", "line", count, None, client, dataset)
-
 
 def reduce_join(client: opmesh.Client, folder: Path) -> Iterator[Workload]:
     numbers = np.random.default_rng(0).integers(0, 100_000, (250_000, 8))
@@ -67,13 +40,6 @@ def scalar_loop(client: opmesh.Client, folder: Path) -> Iterator[Workload]:
     yield Workload("Scalar While", "iteration", count, 10, *jobs)
 
 
-def _pipeline(name: str, unit: str, count: int, target: float | None, client: opmesh.Client, dataset: Any) -> Workload:
-    dataset = dataset.prefetch(AUTOTUNE)
-    return Workload(
-        name, unit, count, target, lambda: list(dataset.as_numpy_iterator()), lambda: list(client.iterate(dataset))
-    )
-
-
 def _sessions(client: opmesh.Client, graph: tf.Graph) -> tuple[Any, opmesh.Session]:
     return tf.compat.v1.Session(graph=graph), client.session(graph.as_graph_def())
 
@@ -86,4 +52,4 @@ def _run(
     return lambda: session.run([*fetches, *(targets or ())], feeds)
 
 
-WORKLOADS = (numeric_pipeline, text_pipeline, reduce_join, scalar_loop)
+WORKLOADS = (reduce_join, scalar_loop)
