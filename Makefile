@@ -8,7 +8,7 @@ GRPCIO_TOOLS = grpcio-tools==1.66.2
 TENSORFLOW = tensorflow-cpu==2.22.*
 PADDLE = paddlepaddle==2.6.2
 
-.PHONY: help demo test fuzz test-peers test-compose test-install chaos lint bench protos check-protos
+.PHONY: help demo test fuzz test-peers test-compose test-install chaos lint bench protos check-protos ops-page
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -48,6 +48,9 @@ lint: .venv/.linters ## Check style, types and the direction of imports
 
 bench: .venv-peers/.installed .venv-paddle/.installed ## Measure opmesh beside TensorFlow and Paddle
 	.venv-peers/bin/python -m benchmarks $(ARGS)
+
+ops-page: .venv/.installed ## Generate docs/ops.md from the operator factory
+	.venv/bin/python -m tools.ops_page
 
 PROTOC = .venv-protos/bin/python -m grpc_tools.protoc -Iprotos
 generate_into = $(PROTOC) --python_out=$(1) --pyi_out=$(1) protos/opmesh/v1/*.proto && \

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import opmesh
+from tools import ops_page
 
 ROOT = Path(__file__).parents[1]
 SAMPLES = [
@@ -26,3 +27,7 @@ def test_sample_runs_and_prints_what_its_comments_say(code, client, monkeypatch,
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_op_reference_is_fresh():
+    assert ops_page.PAGE.read_text(encoding="utf-8") == ops_page.page(), "docs/ops.md is stale: run make ops-page"
