@@ -17,24 +17,29 @@ from grpc import StatusCode
 
 from opmesh._access import TLS_VARIABLES, TOKEN_VARIABLE, Access
 from opmesh._client import Client, reach
+from opmesh._cores import THREAD_VARIABLES, threads_from_environment, usable_cores
 from opmesh._errors import Error, invalid
 
 # As a data root, it admits every URI.
 ANY_URI = "*://"
 
 _STARTUP_SECONDS = 60.0
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
+_MAX_THREADS = 4096
 
 
-def local(workers: int | Mapping[str, int] = 2, *, data_root: str | os.PathLike[str] = ".") -> Client:
+def local(
+    workers: int | Mapping[str, int] = 2, *, data_root: str | os.PathLike[str] = ".", threads: int | None = None
+) -> Client:
     """Start a coordinator and workers on loopback. They end when the client is closed, or this process ends.
 
     Args:
         workers: How many, in the job "worker"; or how many in each job, as in {"ps": 1, "worker": 2}.
         data_root: The folder against which relative file names are resolved. The workers may read any file or URI.
+        threads: How many each worker computes on. By default, the workers divide this machine's cores.
     """
     root = Path(data_root).absolute()
-    return LocalCluster(workers, "127.0.0.1:0", [root, Path(root.anchor), ANY_URI], is_private=True).client
+    roots: list[Path | str] = [root, Path(root.anchor), ANY_URI]
+    return LocalCluster(workers, "127.0.0.1:0", roots, is_private=True, threads=threads).client
 
 
 class LocalCluster:
@@ -47,14 +52,17 @@ class LocalCluster:
         data_roots: Sequence[Path | str],
         insecure: bool = False,
         is_private: bool = False,
+        threads: int | None = None,
     ) -> None:
         jobs = workers if isinstance(workers, Mapping) else {"worker": workers}
         if any(not isinstance(count, int) or count < 0 for count in jobs.values()):
             raise invalid(f"a cluster cannot have {workers!r} workers", "give a count, or a dict of counts by job")
+        if threads is not None and not (type(threads) is int and 0 < threads <= _MAX_THREADS):
+            raise invalid(f"a worker cannot have {threads!r} threads", f"give a count from 1 to {_MAX_THREADS}")
         tasks = [(job, task) for job, count in jobs.items() for task in range(count)]
         access = Access(secrets.token_urlsafe()) if is_private else Access.from_environment()
-        threads = max(1, (os.cpu_count() or 1) // max(1, len(tasks)))
-        environment = {**dict.fromkeys(_THREAD_VARIABLES, str(threads)), **os.environ, TOKEN_VARIABLE: access.token}
+        threads = threads or threads_from_environment() or max(1, usable_cores() // max(1, len(tasks)))
+        environment = {**os.environ, **dict.fromkeys(THREAD_VARIABLES, str(threads)), TOKEN_VARIABLE: access.token}
         environment |= dict.fromkeys(TLS_VARIABLES if is_private else (), "")
         self.processes: list[subprocess.Popen[str]] = []
         stop = _Stopper(self.processes)
@@ -65,7 +73,14 @@ class LocalCluster:
             self.address = _hear(self.processes[0])
             reachable = self.address.replace("0.0.0.0:", "127.0.0.1:").replace("[::]:", "[::1]:")
             for process, (job, task) in zip(self.processes[1:], tasks, strict=True):
-                _tell(process, coordinator=reachable, job=job, task=task, data_roots=list(map(str, data_roots)))
+                _tell(
+                    process,
+                    coordinator=reachable,
+                    job=job,
+                    task=task,
+                    data_roots=[*map(str, data_roots)],
+                    threads=threads,
+                )
             connection = reach(reachable, access, _STARTUP_SECONDS)
             # Tied to the connection, which sessions and streams hold too: `opmesh.local().iterate(...)` must work.
             self.client = Client(connection, on_close=weakref.finalize(connection, stop))

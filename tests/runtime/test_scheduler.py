@@ -1,4 +1,5 @@
 import threading
+import time
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from opmesh_server.ops.core.factory import OperatorFactory
 from opmesh_server.ops.core.shapes import unknown_shapes
 from opmesh_server.ops.core.spec import Spec
 from opmesh_server.ops.core.vectorizing import PerElement
+from opmesh_server.runtime import threads
 from opmesh_server.runtime.engine import Compiled
 from opmesh_server.runtime.scheduler import Schedule
 
@@ -32,7 +34,22 @@ def run(nodes, fetches, value, kernel=None):
     return Context().run(Schedule(program).run, [value])
 
 
-def test_independent_heavy_nodes_run_side_by_side():
+def test_one_thread_runs_one_heavy_node_at_a_time(monkeypatch):
+    monkeypatch.setattr(threads, "_allowed", 1)
+    events = []
+
+    def kernel(name, x):
+        events.append(name)
+        time.sleep(0.02)
+        events.append(name)
+        return x
+
+    run([Node.make(name, "Probe", [X]) for name in "abc"], "abc", np.zeros(1 << 16), kernel)
+    assert "".join(events) == "aabbcc"
+
+
+def test_independent_heavy_nodes_run_side_by_side(monkeypatch):
+    monkeypatch.setattr(threads, "_allowed", 2)
     both_running = threading.Barrier(2, timeout=30)
     nodes = [Node.make(name, "Probe", [X]) for name in "ab"]
     assert sorted(run(nodes, "ab", np.zeros(1 << 16), lambda name, x: np.float64(both_running.wait()))) == [0, 1]

@@ -87,6 +87,7 @@ class CoordinatorServiceServicer(object):
 
     def RunChunked(self, request_iterator, context):
         """The same as Run, with the request and the response each spread over several messages: see NamedTensor.
+        One call may carry many runs, one after another, which is quicker than a call for each. A failure ends the call.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

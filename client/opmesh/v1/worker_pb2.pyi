@@ -10,7 +10,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JoinRequest(_message.Message):
-    __slots__ = ("job", "replica", "task", "previous_task", "host", "port", "devices", "pid", "ops")
+    __slots__ = ("job", "replica", "task", "previous_task", "host", "port", "devices", "pid", "ops", "core_pool", "has_fixed_threads")
     class DevicesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -27,6 +27,8 @@ class JoinRequest(_message.Message):
     DEVICES_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
     OPS_FIELD_NUMBER: _ClassVar[int]
+    CORE_POOL_FIELD_NUMBER: _ClassVar[int]
+    HAS_FIXED_THREADS_FIELD_NUMBER: _ClassVar[int]
     job: str
     replica: int
     task: int
@@ -36,15 +38,19 @@ class JoinRequest(_message.Message):
     devices: _containers.MessageMap[str, _device_pb2.DeviceProperties]
     pid: int
     ops: _containers.RepeatedCompositeFieldContainer[_device_pb2.OpDeclaration]
-    def __init__(self, job: _Optional[str] = ..., replica: _Optional[int] = ..., task: _Optional[int] = ..., previous_task: _Optional[int] = ..., host: _Optional[str] = ..., port: _Optional[int] = ..., devices: _Optional[_Mapping[str, _device_pb2.DeviceProperties]] = ..., pid: _Optional[int] = ..., ops: _Optional[_Iterable[_Union[_device_pb2.OpDeclaration, _Mapping]]] = ...) -> None: ...
+    core_pool: str
+    has_fixed_threads: bool
+    def __init__(self, job: _Optional[str] = ..., replica: _Optional[int] = ..., task: _Optional[int] = ..., previous_task: _Optional[int] = ..., host: _Optional[str] = ..., port: _Optional[int] = ..., devices: _Optional[_Mapping[str, _device_pb2.DeviceProperties]] = ..., pid: _Optional[int] = ..., ops: _Optional[_Iterable[_Union[_device_pb2.OpDeclaration, _Mapping]]] = ..., core_pool: _Optional[str] = ..., has_fixed_threads: bool = ...) -> None: ...
 
 class JoinResponse(_message.Message):
-    __slots__ = ("name", "task")
+    __slots__ = ("name", "task", "threads")
     NAME_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
+    THREADS_FIELD_NUMBER: _ClassVar[int]
     name: str
     task: int
-    def __init__(self, name: _Optional[str] = ..., task: _Optional[int] = ...) -> None: ...
+    threads: int
+    def __init__(self, name: _Optional[str] = ..., task: _Optional[int] = ..., threads: _Optional[int] = ...) -> None: ...
 
 class Partition(_message.Message):
     __slots__ = ("graph", "feeds", "fetches", "targets")

@@ -145,7 +145,7 @@ class WorkerServiceServicer(object):
     """
 
     def RunPartition(self, request_iterator, context):
-        """Runs this worker's part of a graph. Messages are chunked as NamedTensor describes.
+        """Runs this worker's part of a graph, for one run after another. Messages are chunked as NamedTensor describes.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -46,6 +46,10 @@ Listen = Annotated[str, Option(metavar="HOST:PORT", help="Where to listen. Port 
 Insecure = Annotated[
     bool, Option("--insecure", help="Allow listening beyond loopback. Whoever reaches the port can use the cluster.")
 ]
+Threads = Annotated[
+    int | None,
+    Option(metavar="N", min=1, max=4096, help="Threads that a worker computes on. By default, its share of the cores."),
+]
 
 
 def parse_data_root(text: str) -> str:
@@ -230,11 +234,12 @@ def up(
     listen: Listen = DEFAULT_ADDRESS,
     data_roots: DataRoots = None,
     insecure: Insecure = False,
+    threads: Threads = None,
 ) -> None:
     """Run a coordinator and workers on this machine, until interrupted."""
     from opmesh_server.cli.serve import serve_local_cluster
 
-    serve_local_cluster(workers, listen, data_roots or [str(Path.cwd())], insecure)
+    serve_local_cluster(workers, listen, data_roots or [str(Path.cwd())], insecure, threads)
 
 
 @app.command(rich_help_panel=_CLUSTER, epilog=_examples("coordinator", "coordinator --listen 0.0.0.0:7470 --insecure"))
@@ -270,6 +275,7 @@ def worker(
     ] = "",
     data_roots: DataRoots = None,
     insecure: Insecure = False,
+    threads: Threads = None,
 ) -> None:
     """Run a worker, which joins a coordinator and computes."""
     from opmesh_server.cli.serve import serve_worker
@@ -282,5 +288,6 @@ def worker(
         task=task,
         listen=listen,
         advertise=advertise,
+        threads=threads,
         insecure=insecure,
     )

@@ -38,7 +38,9 @@ def serve_worker(data_roots: Sequence[str], **options: Any) -> None:
         worker.serve()
 
 
-def serve_local_cluster(workers: int, listen: str, data_roots: Sequence[str], insecure: bool) -> None:
+def serve_local_cluster(
+    workers: int, listen: str, data_roots: Sequence[str], insecure: bool, threads: int | None
+) -> None:
     with _until_signalled("up") as cleanup:
         from grpc import StatusCode
 
@@ -46,7 +48,7 @@ def serve_local_cluster(workers: int, listen: str, data_roots: Sequence[str], in
         from opmesh._local import LocalCluster
         from opmesh_server.cli.terminal import counted
 
-        cluster = LocalCluster(workers, listen, data_roots, insecure)
+        cluster = LocalCluster(workers, listen, data_roots, insecure, threads=threads)
         cleanup.callback(cluster.client.close)
         _log.info("ready on %s with %s; Ctrl-C stops it", cluster.address, counted(workers, "worker"))
 

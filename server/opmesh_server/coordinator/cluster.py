@@ -23,6 +23,7 @@ from opmesh.v1.worker_pb2 import JoinRequest, JoinResponse
 from opmesh.v1.worker_pb2_grpc import MembershipServiceServicer, WorkerServiceStub
 from opmesh_server.catalog import factory_with
 from opmesh_server.coordinator import roster
+from opmesh_server.coordinator.cores import Claim, shares
 from opmesh_server.ops.core.context import Cancellation
 from opmesh_server.ops.core.factory import OperatorFactory
 from opmesh_server.placement.devices import Devices
@@ -46,6 +47,8 @@ class Member:
     lost: Cancellation = field(default_factory=Cancellation)
     why_lost: str = ""
     streams_led: int = 0
+    claim: Claim = field(default_factory=Claim)
+    threads: int = 0
 
     @property
     def name(self) -> str:
@@ -123,13 +126,13 @@ class Cluster(MembershipServiceServicer):
     def Join(self, requests: Iterator[JoinRequest], rpc: grpc.ServicerContext) -> Iterator[JoinResponse]:
         member, task = self._admit(first_message(requests), rpc)
         when_ended(rpc, lambda: self._drop(member, "its connection closed"))
-        yield JoinResponse(name=member.name, task=task)
+        yield JoinResponse(name=member.name, task=task, threads=member.threads)
         for _ in requests:
             answers = _answers(member.channel)  # A link can fail in one direction only.
             with self._changed:
                 if answers and self.snapshot.members.get(member.name) is member:
                     self._last_heard[member.name] = time.monotonic()
-            yield JoinResponse()
+            yield JoinResponse(threads=member.threads)
 
     def _admit(self, request: JoinRequest, rpc: grpc.ServicerContext) -> tuple[Member, int]:
         # A peer reads "ipv4:10.0.0.5:41234", or "ipv6:%5B::1%5D:41234".
@@ -148,7 +151,8 @@ class Cluster(MembershipServiceServicer):
                 self._drop(self.snapshot.members[name], "it fell silent, and another worker took its name")
             devices = {f"{name}/device:{local}": device for local, device in request.devices.items()}
             info = WorkerInfo(name=name, address=address, devices=devices, pid=request.pid, ops=request.ops)
-            member = Member(info, channel, WorkerServiceStub(channel), rpc.cancel)
+            member = Member(info, channel, WorkerServiceStub(channel), rpc.cancel, claim=Claim.of(request))
+            _share_cores(member.claim.pool, [*self.snapshot.members.values(), member])
             self.snapshot = Snapshot({**self.snapshot.members, name: member})
             self._last_heard[name] = time.monotonic()
             self._changed.notify_all()
@@ -162,6 +166,7 @@ class Cluster(MembershipServiceServicer):
         with self._changed:
             if self.snapshot.members.get(member.name) is not member:
                 return
+            _share_cores(member.claim.pool, [m for m in self.snapshot.members.values() if m is not member])
             self.snapshot = Snapshot({name: m for name, m in self.snapshot.members.items() if m is not member})
             del self._last_heard[member.name]
             member.why_lost = why
@@ -169,6 +174,15 @@ class Cluster(MembershipServiceServicer):
             self._changed.notify_all()
         _log.warning("worker %s was lost: %s", member.name, why)
         member.hang_up()
+
+
+def _share_cores(pool: str, members: Collection[Member]) -> None:
+    sharers = [member for member in members if pool and member.claim.pool == pool]
+    for member, threads in zip(sharers, shares([member.claim for member in sharers]), strict=True):
+        if member.threads != threads:
+            member.threads = threads
+            for device in member.info.devices.values():
+                device.num_cores = threads
 
 
 def _answers(channel: grpc.Channel) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import heapq
-import os
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,11 +11,11 @@ from queue import SimpleQueue
 from opmesh_server.ops.core.context import current_context
 from opmesh_server.ops.core.definition import Operator
 from opmesh_server.ops.core.program import Program
+from opmesh_server.runtime.threads import allowed_threads
 from opmesh_server.values.tensors import Value
 
 # Handing a node to a thread costs about as much as a kernel does on this much input.
 _HEAVY_BYTES = 1 << 17
-_THREADS_PER_RUN = max(4, os.cpu_count() or 1)
 
 
 class Schedule:
@@ -85,7 +84,7 @@ class _Run:
             except Exception as error:
                 raise step.op.blame(error) from error
         elif (self._ready or self._running) and _is_heavy(step.op, inputs):
-            self._threads = self._threads or ThreadPoolExecutor(_THREADS_PER_RUN, "node")
+            self._threads = self._threads or ThreadPoolExecutor(allowed_threads(), "node")
             future = self._threads.submit(self._context.run, step.op.run, inputs)
         else:
             self._complete(index, step.op.run(inputs))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import platform
 import re
 from importlib.metadata import version
@@ -10,15 +9,16 @@ from pathlib import Path
 
 import psutil
 
+from opmesh._cores import CGROUP, allowed_cores, cgroup_limit, read_setting, usable_cores
 from opmesh.proto import DeviceProperties
 
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 _UNITS = {"K": 1 << 10, "M": 1 << 20}
 
 
-def cpu_properties() -> DeviceProperties:
+def cpu_properties(threads: int | None = None) -> DeviceProperties:
     """What the system does not tell is left at zero. A container's limits count, where they are lower."""
-    info = dict(re.findall(r"^(.+?)\s*: (.*)$", _read(Path("/proc/cpuinfo")), re.MULTILINE))
+    info = dict(re.findall(r"^(.+?)\s*: (.*)$", read_setting(Path("/proc/cpuinfo")), re.MULTILINE))
     frequency = psutil.cpu_freq() if hasattr(psutil, "cpu_freq") else None
     caches = _cache_sizes()
     return DeviceProperties(
@@ -26,39 +26,26 @@ def cpu_properties() -> DeviceProperties:
         vendor=info.get("vendor_id", ""),
         model=info.get("model name", platform.machine()),
         frequency=round(frequency.max or frequency.current) if frequency else 0,
-        num_cores=usable_cores(),
+        num_cores=threads or usable_cores(),
         l1_cache_size=caches.get("1", 0),
         l2_cache_size=caches.get("2", 0),
         l3_cache_size=caches.get("3", 0),
-        memory_size=min(psutil.virtual_memory().total, *_cgroup_limit("memory.max")[:1], 1 << 62),
+        memory_size=min(psutil.virtual_memory().total, *cgroup_limit("memory.max")[:1], 1 << 62),
         environment={name: version(name) for name in ("numpy", "pyarrow", "numba")},
     )
 
 
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    match _cgroup_limit("cpu.max"):
-        case [quota, period]:
-            return min(cores, -(-quota // period))
-    return cores
+def core_pool() -> str:
+    """The same for the processes that compete for the same cores, even from different containers."""
+    machine = read_setting(Path("/proc/sys/kernel/random/boot_id")) or platform.node()
+    has_quota = usable_cores() < len(allowed_cores())
+    return f"{machine} {CGROUP.stat().st_ino if has_quota else allowed_cores()}"
 
 
 def _cache_sizes() -> dict[str, int]:
     sizes = {}
     for cache in _CACHES.glob("index*"):
-        size = _read(cache / "size")
-        if size[-1:] in _UNITS and _read(cache / "type") != "Instruction":
-            sizes[_read(cache / "level")] = int(size[:-1]) * _UNITS[size[-1]]
+        size = read_setting(cache / "size")
+        if size[-1:] in _UNITS and read_setting(cache / "type") != "Instruction":
+            sizes[read_setting(cache / "level")] = int(size[:-1]) * _UNITS[size[-1]]
     return sizes
-
-
-def _cgroup_limit(name: str) -> list[int]:
-    fields = _read(Path("/sys/fs/cgroup", name)).split()
-    return [int(field) for field in fields] if all(map(str.isdigit, fields)) else []
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text().strip()
-    except OSError:
-        return ""

@@ -13,12 +13,14 @@ import grpc
 from grpc import StatusCode
 
 from opmesh import _wire
+from opmesh._cores import threads_from_environment
 from opmesh.v1 import worker_pb2, worker_pb2_grpc
 from opmesh.v1.worker_pb2 import JoinRequest
 from opmesh_server.catalog import load_packages
 from opmesh_server.ops.core.data_roots import DataRoots
+from opmesh_server.runtime.threads import allowed_threads, limit_threads
 from opmesh_server.serving.server import HEARTBEAT_SECONDS, SILENCE_SECONDS, Server, split_address
-from opmesh_server.worker.hardware import cpu_properties
+from opmesh_server.worker.hardware import core_pool, cpu_properties
 from opmesh_server.worker.service import WorkerService
 
 _WILDCARD_HOSTS = ("0.0.0.0", "[::]")
@@ -36,6 +38,7 @@ class WorkerOptions:
     listen: str = "127.0.0.1:0"
     advertise: str = ""
     insecure: bool = False
+    threads: int | None = None  # By default, its share of the machine's cores.
     data_roots: DataRoots = field(default_factory=DataRoots)
 
 
@@ -43,6 +46,9 @@ class Worker:
     def __init__(self, options: WorkerOptions) -> None:
         split_address(options.coordinator)
         self._coordinator = options.coordinator
+        threads = options.threads or threads_from_environment()
+        cpu = cpu_properties(threads)
+        limit_threads(cpu.num_cores)
         self._server, self._service = Server(options.listen, options.insecure), WorkerService(options.data_roots)
         worker_pb2_grpc.add_WorkerServiceServicer_to_server(self._service, self._server.grpc)
         self._server.start([worker_pb2.DESCRIPTOR.services_by_name["WorkerService"].full_name], is_healthy=False)
@@ -52,7 +58,9 @@ class Worker:
             task=options.task,
             host=options.advertise or ("" if self._server.host in _WILDCARD_HOSTS else self._server.host),
             port=self._server.port,
-            devices={"CPU:0": cpu_properties()},
+            devices={"CPU:0": cpu},
+            core_pool=core_pool(),
+            has_fixed_threads=bool(threads),
             pid=os.getpid(),
             ops=load_packages(),
         )
@@ -94,6 +102,8 @@ class Worker:
         try:
             for reply in replies:
                 self._last_heard = time.monotonic()
+                if reply.threads not in (0, allowed_threads()):
+                    limit_threads(reply.threads)
                 if reply.name:
                     self._introduction.previous_task = reply.task
                     self._service.joined(reply.name)

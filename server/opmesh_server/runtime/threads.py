@@ -1,0 +1,29 @@
+"""How many threads this process computes on."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import pyarrow as pa
+from threadpoolctl import threadpool_limits
+
+from opmesh._cores import THREAD_VARIABLES, usable_cores
+
+_allowed = usable_cores()
+
+
+def allowed_threads() -> int:
+    return _allowed
+
+
+def limit_threads(count: int) -> None:
+    """Bound the libraries that are loaded, those that will be, and the scheduler."""
+    global _allowed
+    _allowed = count
+    threadpool_limits(count)
+    pa.set_cpu_count(count)
+    for variable in THREAD_VARIABLES:
+        # Once numba has started its threads, it refuses to compile if their number has changed.
+        if not (variable == "NUMBA_NUM_THREADS" and "numba" in sys.modules):
+            os.environ[variable] = str(count)

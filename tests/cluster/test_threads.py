@@ -1,0 +1,50 @@
+import subprocess
+import sys
+
+import pytest
+
+import opmesh
+from opmesh._cores import usable_cores
+from opmesh_server.coordinator.cores import Claim, shares
+from tests.support.processes import Processes, wait_until
+
+
+def cores(client):
+    return [device.num_cores for worker in client.workers() for device in worker.devices.values()]
+
+
+def test_workers_without_a_fixed_number_divide_what_is_left():
+    free, fixed = Claim("pool", 16), Claim("pool", 6, is_fixed=True)
+    assert shares([free, free, free]) == [5, 5, 5]
+    assert shares([free, fixed, free]) == [5, 6, 5]
+    assert shares([fixed, fixed, fixed, free]) == [6, 6, 6, 1]
+
+
+def test_shares_follow_the_workers_that_come_and_go(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    with Processes() as processes:
+        processes.coordinator()
+        processes.worker("--task", "0")
+        fixed = processes.worker("--task", "1", "--threads", "3")
+        with opmesh.connect(processes.address, timeout=60) as client:
+            wait_until(lambda: cores(client) == [max(1, usable_cores() - 3), 3], 60)
+            fixed.kill()
+            wait_until(lambda: cores(client) == [usable_cores()])
+
+
+def test_the_limit_reaches_every_library():
+    script = """
+import numpy, pyarrow, threadpoolctl
+from opmesh_server.runtime.threads import limit_threads
+limit_threads(1)
+import numba
+blas = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+print({pyarrow.cpu_count(), numba.config.NUMBA_NUM_THREADS, *blas})
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "{1}\n"
+
+
+@pytest.mark.parametrize("threads", [0, -1, 1.5, "2", True, 10**9])
+def test_a_bad_number_of_threads_is_refused(threads):
+    with pytest.raises(opmesh.Error, match="threads"):
+        opmesh.local(threads=threads)
