@@ -7,6 +7,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 GRPCIO_TOOLS = grpcio-tools==1.66.2
 TENSORFLOW = tensorflow-cpu==2.22.*
 PADDLE = paddlepaddle==2.6.2
+RAY = ray[data]==2.61.*
 
 .PHONY: help demo test fuzz test-peers test-compose test-install chaos lint bench protos check-protos ops-page
 
@@ -76,7 +77,7 @@ check-protos: .venv-protos/.installed ## Fail if client/opmesh/v1 is stale
 
 .venv-peers/.installed: pyproject.toml Makefile
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/python $(PIP_INSTALL) --editable ".[test]" "$(TENSORFLOW)"
+	.venv-peers/bin/python $(PIP_INSTALL) --editable ".[test]" "$(TENSORFLOW)" "$(RAY)"
 	@touch $@
 
 .venv-paddle/.installed: Makefile
