@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any, Self
 
@@ -15,12 +15,13 @@ from grpc import StatusCode
 from opmesh import _checkpoint, _nest, _wire
 from opmesh._access import Access
 from opmesh._connection import Connection, grpc_timeout
-from opmesh._errors import invalid
+from opmesh._errors import Error, invalid
 from opmesh._inputs import element_packer, is_built, load_graph
 from opmesh._model import Model
 from opmesh._run import Run
 from opmesh._session import Session
 from opmesh._stream import Stream
+from opmesh._timeline import Timeline
 from opmesh.v1.coordinator_pb2 import GetStatusRequest, PlanRequest, PlanResponse, ReadRequest, RunRequest
 from opmesh.v1.device_pb2 import WorkerInfo
 
@@ -151,6 +152,20 @@ class Client:
         with self._connection.calling("planning"):
             plan: PlanResponse = self._connection.stub.Plan(request)
         return plan
+
+    @contextmanager
+    def trace(self, path: str | os.PathLike[str]) -> Iterator[None]:
+        """Time the runs and streams that this client starts inside the `with` block, on every worker.
+
+        On leaving the block, the timeline is written to `path` as a Chrome trace, which Perfetto opens.
+        """
+        if self._connection.timeline:
+            raise Error(StatusCode.FAILED_PRECONDITION, "the client is already tracing", "use one trace at a time")
+        with Timeline(path) as self._connection.timeline:
+            try:
+                yield
+            finally:
+                self._connection.timeline = None
 
     def workers(self) -> list[WorkerInfo]:
         """The live workers, each with its `name`, `address`, `pid` and `devices`."""

@@ -17,6 +17,7 @@ from opmesh import _wire
 from opmesh._access import Access
 from opmesh._errors import Error, PlacementWarning, invalid
 from opmesh._lines import Lines
+from opmesh._timeline import Timeline
 from opmesh.v1.coordinator_pb2_grpc import CoordinatorServiceStub
 
 # About thirty years. gRPC takes a much later deadline, or an infinite one, for one in the past.
@@ -30,6 +31,7 @@ class Connection:
         self._stub = CoordinatorServiceStub(self._channel)
         self._runs = Lines(self._stub.RunChunked)
         self._is_closed = False
+        self.timeline: Timeline | None = None  # Set while `Client.trace` records.
 
     @property
     def stub(self) -> CoordinatorServiceStub:

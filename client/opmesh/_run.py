@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -34,6 +35,8 @@ class Run:
 
     def send(self, connection: Connection, request: RunRequest, timeout: float | None) -> Any:
         """`request` says which graph or session to run."""
+        if timeline := connection.timeline:
+            request.trace, started = True, time.time_ns()
         request.MergeFrom(self._names)
         with connection.calling("the run", timeout):
             responses = connection.runs.exchange(
@@ -44,6 +47,8 @@ class Run:
                 results = iter([*map(_unpack_result, _chunks.arriving(head, responses))])
             finally:
                 responses.cancel()  # So that Ctrl-C stops the work as well as the wait.
+        if timeline:
+            timeline.add_run([*self._names.fetches, *self._names.targets], started, head.spans)
         warn(head.warnings)
         self.graph_id = head.graph_id
         values = [next(results) if is_tensor else None for is_tensor in self._is_tensor]

@@ -34,6 +34,7 @@ class Stream:
 
     def __init__(self, connection: Connection, request: ReadRequest, pack: _nest.Packer, timeout: float | None) -> None:
         self._connection, self._request, self._pack = connection, request, pack
+        self._timeline, request.trace = connection.timeline, bool(connection.timeline)
         self._timeout, self._started = grpc_timeout(timeout), time.monotonic()
         self._elements: Iterator[Sequence[Any]] = iter(())
         self._is_closed = False
@@ -104,6 +105,8 @@ class Stream:
             if self._is_closed:
                 raise StopIteration from None
             raise
+        if self._timeline:
+            self._timeline.add(self._latest.spans)
         if self._latest.HasField("error"):
             self._consumed = 1
             raise _wire.from_detail(self._latest.error)

@@ -1,3 +1,4 @@
+import json
 from functools import partial
 
 import numpy as np
@@ -132,3 +133,9 @@ def test_text_is_not_taken_for_markup_or_control_codes(run, save, flags):
     result = run(save(Graph(y=opmesh.constant(HOSTILE))), *flags)
     assert "[bold]\\x1b[2J" in result.out + result.err
     assert "\x1b" not in result.out + result.err
+
+
+def test_a_trace_is_written_beside_the_output(cli, save, client, tmp_path):
+    pipeline, trace = save(Dataset.range(3).map(lambda x: x + 1)), tmp_path / "trace.json"
+    assert cli("run", pipeline, "--address", client.address, "--trace", trace).out == "1\n2\n3\n"
+    assert "MapDataset" in {event.get("cat") for event in json.loads(trace.read_text())["traceEvents"]}

@@ -24,7 +24,7 @@ class ErrorDetail(_message.Message):
     def __init__(self, code: _Optional[int] = ..., cause: _Optional[str] = ..., remedy: _Optional[str] = ..., node: _Optional[str] = ..., op: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class RunRequest(_message.Message):
-    __slots__ = ("graph", "graph_id", "session", "feeds", "fetches", "targets", "strict", "more", "chunk")
+    __slots__ = ("graph", "graph_id", "session", "feeds", "fetches", "targets", "strict", "more", "chunk", "trace")
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     GRAPH_ID_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
@@ -34,6 +34,7 @@ class RunRequest(_message.Message):
     STRICT_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
+    TRACE_FIELD_NUMBER: _ClassVar[int]
     graph: bytes
     graph_id: str
     session: str
@@ -43,21 +44,42 @@ class RunRequest(_message.Message):
     strict: bool
     more: bool
     chunk: bytes
-    def __init__(self, graph: _Optional[bytes] = ..., graph_id: _Optional[str] = ..., session: _Optional[str] = ..., feeds: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., fetches: _Optional[_Iterable[str]] = ..., targets: _Optional[_Iterable[str]] = ..., strict: bool = ..., more: bool = ..., chunk: _Optional[bytes] = ...) -> None: ...
+    trace: bool
+    def __init__(self, graph: _Optional[bytes] = ..., graph_id: _Optional[str] = ..., session: _Optional[str] = ..., feeds: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., fetches: _Optional[_Iterable[str]] = ..., targets: _Optional[_Iterable[str]] = ..., strict: bool = ..., more: bool = ..., chunk: _Optional[bytes] = ..., trace: bool = ...) -> None: ...
 
 class RunResponse(_message.Message):
-    __slots__ = ("tensors", "more", "chunk", "warnings", "graph_id")
+    __slots__ = ("tensors", "more", "chunk", "warnings", "graph_id", "spans")
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     GRAPH_ID_FIELD_NUMBER: _ClassVar[int]
+    SPANS_FIELD_NUMBER: _ClassVar[int]
     tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.NamedTensor]
     more: bool
     chunk: bytes
     warnings: _containers.RepeatedScalarFieldContainer[str]
     graph_id: str
-    def __init__(self, tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., chunk: _Optional[bytes] = ..., warnings: _Optional[_Iterable[str]] = ..., graph_id: _Optional[str] = ...) -> None: ...
+    spans: _containers.RepeatedCompositeFieldContainer[Span]
+    def __init__(self, tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., chunk: _Optional[bytes] = ..., warnings: _Optional[_Iterable[str]] = ..., graph_id: _Optional[str] = ..., spans: _Optional[_Iterable[_Union[Span, _Mapping]]] = ...) -> None: ...
+
+class Span(_message.Message):
+    __slots__ = ("name", "op", "worker", "thread", "start_nanos", "duration_nanos", "output_bytes")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OP_FIELD_NUMBER: _ClassVar[int]
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    THREAD_FIELD_NUMBER: _ClassVar[int]
+    START_NANOS_FIELD_NUMBER: _ClassVar[int]
+    DURATION_NANOS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    op: str
+    worker: str
+    thread: int
+    start_nanos: int
+    duration_nanos: int
+    output_bytes: int
+    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., worker: _Optional[str] = ..., thread: _Optional[int] = ..., start_nanos: _Optional[int] = ..., duration_nanos: _Optional[int] = ..., output_bytes: _Optional[int] = ...) -> None: ...
 
 class OpenSessionRequest(_message.Message):
     __slots__ = ("graph",)
@@ -72,23 +94,25 @@ class OpenSessionResponse(_message.Message):
     def __init__(self, session: _Optional[str] = ...) -> None: ...
 
 class ReadRequest(_message.Message):
-    __slots__ = ("graph", "position", "skip", "shard_index", "shard_count", "strict")
+    __slots__ = ("graph", "position", "skip", "shard_index", "shard_count", "strict", "trace")
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     POSITION_FIELD_NUMBER: _ClassVar[int]
     SKIP_FIELD_NUMBER: _ClassVar[int]
     SHARD_INDEX_FIELD_NUMBER: _ClassVar[int]
     SHARD_COUNT_FIELD_NUMBER: _ClassVar[int]
     STRICT_FIELD_NUMBER: _ClassVar[int]
+    TRACE_FIELD_NUMBER: _ClassVar[int]
     graph: bytes
     position: bytes
     skip: int
     shard_index: int
     shard_count: int
     strict: bool
-    def __init__(self, graph: _Optional[bytes] = ..., position: _Optional[bytes] = ..., skip: _Optional[int] = ..., shard_index: _Optional[int] = ..., shard_count: _Optional[int] = ..., strict: bool = ...) -> None: ...
+    trace: bool
+    def __init__(self, graph: _Optional[bytes] = ..., position: _Optional[bytes] = ..., skip: _Optional[int] = ..., shard_index: _Optional[int] = ..., shard_count: _Optional[int] = ..., strict: bool = ..., trace: bool = ...) -> None: ...
 
 class ReadResponse(_message.Message):
-    __slots__ = ("size", "tensors", "more", "chunk", "error", "position", "stats", "warnings", "in_flight")
+    __slots__ = ("size", "tensors", "more", "chunk", "error", "position", "stats", "warnings", "in_flight", "spans")
     SIZE_FIELD_NUMBER: _ClassVar[int]
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
@@ -98,6 +122,7 @@ class ReadResponse(_message.Message):
     STATS_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     IN_FLIGHT_FIELD_NUMBER: _ClassVar[int]
+    SPANS_FIELD_NUMBER: _ClassVar[int]
     size: int
     tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.NamedTensor]
     more: bool
@@ -107,7 +132,8 @@ class ReadResponse(_message.Message):
     stats: _containers.RepeatedCompositeFieldContainer[StageStats]
     warnings: _containers.RepeatedScalarFieldContainer[str]
     in_flight: str
-    def __init__(self, size: _Optional[int] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., chunk: _Optional[bytes] = ..., error: _Optional[_Union[ErrorDetail, _Mapping]] = ..., position: _Optional[bytes] = ..., stats: _Optional[_Iterable[_Union[StageStats, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., in_flight: _Optional[str] = ...) -> None: ...
+    spans: _containers.RepeatedCompositeFieldContainer[Span]
+    def __init__(self, size: _Optional[int] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., chunk: _Optional[bytes] = ..., error: _Optional[_Union[ErrorDetail, _Mapping]] = ..., position: _Optional[bytes] = ..., stats: _Optional[_Iterable[_Union[StageStats, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., in_flight: _Optional[str] = ..., spans: _Optional[_Iterable[_Union[Span, _Mapping]]] = ...) -> None: ...
 
 class StageStats(_message.Message):
     __slots__ = ("name", "op", "counts", "workers")

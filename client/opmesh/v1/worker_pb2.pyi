@@ -65,7 +65,7 @@ class Partition(_message.Message):
     def __init__(self, graph: _Optional[_Union[_graph_pb2.GraphDef, _Mapping]] = ..., feeds: _Optional[_Iterable[str]] = ..., fetches: _Optional[_Iterable[str]] = ..., targets: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class RunPartitionRequest(_message.Message):
-    __slots__ = ("run_id", "partition_id", "partition", "session", "peers", "tensors", "more", "chunk")
+    __slots__ = ("run_id", "partition_id", "partition", "session", "peers", "tensors", "more", "chunk", "trace")
     class PeersEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -81,6 +81,7 @@ class RunPartitionRequest(_message.Message):
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
+    TRACE_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     partition_id: str
     partition: Partition
@@ -89,17 +90,20 @@ class RunPartitionRequest(_message.Message):
     tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.NamedTensor]
     more: bool
     chunk: bytes
-    def __init__(self, run_id: _Optional[str] = ..., partition_id: _Optional[str] = ..., partition: _Optional[_Union[Partition, _Mapping]] = ..., session: _Optional[str] = ..., peers: _Optional[_Mapping[str, str]] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., chunk: _Optional[bytes] = ...) -> None: ...
+    trace: bool
+    def __init__(self, run_id: _Optional[str] = ..., partition_id: _Optional[str] = ..., partition: _Optional[_Union[Partition, _Mapping]] = ..., session: _Optional[str] = ..., peers: _Optional[_Mapping[str, str]] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., chunk: _Optional[bytes] = ..., trace: bool = ...) -> None: ...
 
 class RunPartitionResponse(_message.Message):
-    __slots__ = ("tensors", "more", "chunk")
+    __slots__ = ("tensors", "more", "chunk", "spans")
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
+    SPANS_FIELD_NUMBER: _ClassVar[int]
     tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.NamedTensor]
     more: bool
     chunk: bytes
-    def __init__(self, tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., chunk: _Optional[bytes] = ...) -> None: ...
+    spans: _containers.RepeatedCompositeFieldContainer[_coordinator_pb2.Span]
+    def __init__(self, tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., chunk: _Optional[bytes] = ..., spans: _Optional[_Iterable[_Union[_coordinator_pb2.Span, _Mapping]]] = ...) -> None: ...
 
 class DeliverRequest(_message.Message):
     __slots__ = ("run_id", "tensors", "more", "chunk")
@@ -143,17 +147,26 @@ class LeadStreamRequest(_message.Message):
     def __init__(self, read: _Optional[_Union[_coordinator_pb2.ReadRequest, _Mapping]] = ..., peers: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class ReadSplitsRequest(_message.Message):
-    __slots__ = ("graph", "start", "stop")
+    __slots__ = ("graph", "start", "stop", "trace")
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
+    TRACE_FIELD_NUMBER: _ClassVar[int]
     graph: bytes
     start: _containers.RepeatedScalarFieldContainer[int]
     stop: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, graph: _Optional[bytes] = ..., start: _Optional[_Iterable[int]] = ..., stop: _Optional[_Iterable[int]] = ...) -> None: ...
+    trace: bool
+    def __init__(self, graph: _Optional[bytes] = ..., start: _Optional[_Iterable[int]] = ..., stop: _Optional[_Iterable[int]] = ..., trace: bool = ...) -> None: ...
 
 class ReadSplitsResponse(_message.Message):
-    __slots__ = ("size", "tensors", "more", "chunk", "error", "stats", "done", "seconds")
+    __slots__ = ("size", "tensors", "more", "chunk", "error", "stats", "done", "seconds", "busy_nanos", "spans")
+    class BusyNanosEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     SIZE_FIELD_NUMBER: _ClassVar[int]
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
@@ -162,6 +175,8 @@ class ReadSplitsResponse(_message.Message):
     STATS_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
+    BUSY_NANOS_FIELD_NUMBER: _ClassVar[int]
+    SPANS_FIELD_NUMBER: _ClassVar[int]
     size: int
     tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.NamedTensor]
     more: bool
@@ -170,4 +185,6 @@ class ReadSplitsResponse(_message.Message):
     stats: _containers.RepeatedCompositeFieldContainer[_coordinator_pb2.StageStats]
     done: bool
     seconds: float
-    def __init__(self, size: _Optional[int] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., chunk: _Optional[bytes] = ..., error: _Optional[_Union[_coordinator_pb2.ErrorDetail, _Mapping]] = ..., stats: _Optional[_Iterable[_Union[_coordinator_pb2.StageStats, _Mapping]]] = ..., done: bool = ..., seconds: _Optional[float] = ...) -> None: ...
+    busy_nanos: _containers.ScalarMap[str, int]
+    spans: _containers.RepeatedCompositeFieldContainer[_coordinator_pb2.Span]
+    def __init__(self, size: _Optional[int] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., chunk: _Optional[bytes] = ..., error: _Optional[_Union[_coordinator_pb2.ErrorDetail, _Mapping]] = ..., stats: _Optional[_Iterable[_Union[_coordinator_pb2.StageStats, _Mapping]]] = ..., done: bool = ..., seconds: _Optional[float] = ..., busy_nanos: _Optional[_Mapping[str, int]] = ..., spans: _Optional[_Iterable[_Union[_coordinator_pb2.Span, _Mapping]]] = ...) -> None: ...

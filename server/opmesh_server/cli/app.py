@@ -127,6 +127,9 @@ def run(
     ] = None,
     limit: Annotated[int | None, Option(metavar="N", min=0, help="Stop a pipeline after this many elements.")] = None,
     stats: Annotated[bool, Option("--stats", help="Show what each stage of a pipeline did, and where.")] = False,
+    trace: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a timeline of every worker, as JSON that Perfetto opens.")
+    ] = None,
     timeout: Annotated[
         float | None, Option(metavar="SECONDS", min=0, help="Stop a run, or a pipeline, that takes longer.")
     ] = None,
@@ -147,6 +150,7 @@ def run(
         output=output,
         limit=limit,
         stats=stats,
+        trace=trace,
         timeout=timeout,
         strict=strict,
         as_json=as_json,

@@ -39,6 +39,7 @@ class RunOptions:
     as_json: bool
     signature: str | None
     output: Path | None
+    trace: Path | None
 
 
 def run_file(file: Path, options: RunOptions) -> None:
@@ -56,7 +57,11 @@ def run_file(file: Path, options: RunOptions) -> None:
 
 
 def _run_model(path: Path, options: RunOptions, destination: Destination | None) -> dict[str, Any]:
-    with connected(options.address) as client, Progress("Running"), client.load(path, strict=options.strict) as model:
+    with (
+        connected(options.address, options.trace) as client,
+        Progress("Running"),
+        client.load(path, strict=options.strict) as model,
+    ):
         signature = choose_signature([*model.signatures.values()], options.signature)
         columns = models.dtypes_of(models.chosen_ports(signature, options.fetches))
         if destination:
@@ -68,7 +73,7 @@ def _run_model(path: Path, options: RunOptions, destination: Destination | None)
 
 def _run_graph(graph: LoadedGraph, options: RunOptions) -> dict[str, Any]:
     feeds = parse_feeds(options.feeds, graph.declared_dtypes)
-    with connected(options.address) as client, Progress("Running"):
+    with connected(options.address, options.trace) as client, Progress("Running"):
         fetches = list(options.fetches) or _final_tensors(client, graph, feeds, options.targets)
         if not (fetches or options.targets):
             raise invalid("the graph ends in no tensor that could be printed", "give --fetch or --target")
@@ -111,7 +116,7 @@ def _run_pipeline(graph: LoadedGraph, options: RunOptions, destination: Destinat
     if destination and (declared := _declared_columns(graph)):
         destination.check(declared)
     with (
-        connected(options.address) as client,
+        connected(options.address, options.trace) as client,
         Progress("Waiting for the first element") as progress,
         client.iterate(graph.serialized, timeout=options.timeout, strict=options.strict) as stream,
     ):

@@ -9,7 +9,7 @@ from typing import Any
 
 from opmesh import _chunks, _wire
 from opmesh._codec import Packed
-from opmesh.v1.coordinator_pb2 import ReadRequest, ReadResponse
+from opmesh.v1.coordinator_pb2 import ReadRequest, ReadResponse, Span
 from opmesh.v1.worker_pb2 import LeadStreamRequest, RunPartitionRequest
 from opmesh_server.coordinator.cluster import Member
 from opmesh_server.coordinator.plans import Plan, PlannedPart
@@ -22,12 +22,13 @@ class Dispatch:
 
     def __init__(self, members: Sequence[Member], stop: Cancellation) -> None:
         self._members, self._stop = members, stop
+        self.spans: list[Span] = []  # Of a traced run.
         for member in members:  # A frozen worker breaks no connection, so nothing else would end the wait.
             stop.follow(member.lost)
 
-    def run(self, plan: Plan, feeds: Sequence[Packed], session: str) -> Iterator[Packed]:
+    def run(self, plan: Plan, feeds: Sequence[Packed], session: str, trace: bool = False) -> Iterator[Packed]:
         """Returns once every part has finished. The fetched tensors then pass through as they arrive, in order."""
-        shared = RunPartitionRequest(session=session)
+        shared = RunPartitionRequest(session=session, trace=trace)
         if len(plan.parts) > 1:
             shared.run_id = secrets.token_hex(16)
             shared.peers.update(self._addresses)
@@ -66,7 +67,10 @@ class Dispatch:
             request.MergeFrom(shared)
             requests = _chunks.to_messages(request, [feeds[at] for at in part.feeds])
             responses = self._responses(part.member, part.member.runs.exchange(requests))
-            return _chunks.arriving(first_message(responses), responses)
+            head = first_message(responses)
+            if shared.trace:
+                self.spans += head.spans
+            return _chunks.arriving(head, responses)
 
         try:
             outputs = call(with_partition=not part.was_sent)

@@ -42,9 +42,9 @@ def run(
             ended.on_cancel(session.close)
         try:
             dispatch = Dispatch([part.member for part in plan.parts], stop)
-            fetched = dispatch.run(plan, feeds, session.id if keeps_resources else "")
+            fetched = dispatch.run(plan, feeds, session.id if keeps_resources else "", request.trace)
             named = (replace(packed, name=name) for name, packed in zip(request.fetches, fetched, strict=True))
-            return RunResponse(warnings=warnings, graph_id=session.graph.id), named
+            return RunResponse(warnings=warnings, graph_id=session.graph.id, spans=dispatch.spans), named
         except WorkerLost as loss:
             ended.raise_if_cancelled()
             if session.closed.cancelled:

@@ -154,6 +154,8 @@ class DatasetIterator(ABC):
     An error takes the place of one element: the elements before it are delivered first, and reading can go on after it.
     """
 
+    _only_waits = False  # Set where other threads or workers do the stage's work, and time it themselves.
+
     def __init__(self, dataset: Dataset, *inputs: DatasetIterator) -> None:
         self._op = dataset.op
         self._inputs = list(inputs)
@@ -167,9 +169,13 @@ class DatasetIterator(ABC):
         with self._lock:
             if self._has_ended:
                 return None
-            current_context().raise_if_cancelled()
+            context = current_context()
+            context.raise_if_cancelled()
             try:
-                block = self._read(limit)
+                if (stopwatch := context.stopwatch) and self._op in stopwatch.stages:
+                    block = stopwatch.time(self._op, self._read, limit, self._only_waits)
+                else:
+                    block = self._read(limit)
             except MemoryError as error:
                 raise self._op.blame(error) from None
             if block is None:

@@ -53,6 +53,8 @@ class _Split:
 class _MergingIterator(DatasetIterator):
     """Its position is a place in the source and a count of items since, so it holds for any splits and any lanes."""
 
+    _only_waits = True
+
     def __init__(self, spread: Spread) -> None:
         super().__init__(spread.dataset)
         self._spread = spread

@@ -14,6 +14,7 @@ from opmesh_server.data.dataset import Position
 from opmesh_server.data.splits import Part
 from opmesh_server.data.statistics import Statistics
 from opmesh_server.ops.core.context import current_context
+from opmesh_server.ops.core.stopwatch import Stopwatch
 from opmesh_server.serving.calls import calling, first_message
 from opmesh_server.values.block import Block
 from opmesh_server.values.codec import pack_block, unpack_block
@@ -35,21 +36,23 @@ def item_messages(head: Response, item: Block | Error | None, statistics: Statis
 class RemoteLane:
     """The worker holds the dataset as long as the call lasts. The call's flow control bounds what it reads ahead."""
 
-    def __init__(self, worker: str, address: str, graph: bytes) -> None:
-        self.worker, self._graph = worker, graph
+    def __init__(self, worker: str, address: str, graph: bytes, stopwatch: Stopwatch) -> None:
+        self.worker, self._graph, self._stopwatch = worker, graph, stopwatch
         self._requests: SimpleQueue[ReadSplitsRequest | None] = SimpleQueue()
         self._responses = peer(address).ReadSplits(iter(self._requests.get, None))
         self._context = current_context()
         self._context.on_cancel(self.close)
 
     def request(self, start: Position, stop: Position) -> None:
-        self._requests.put(ReadSplitsRequest(graph=self._graph, start=start, stop=stop))
+        trace = self._stopwatch.is_tracing
+        self._requests.put(ReadSplitsRequest(graph=self._graph, start=start, stop=stop, trace=trace))
         self._graph = b""
 
     def receive(self) -> Part:
         with calling(self.worker):
             head = first_message(self._responses)
             tensors = _chunks.from_messages(head, self._responses)
+        self._stopwatch.add(head.busy_nanos, head.spans)
         statistics = _statistics(head.stats)
         if head.done:
             return Part(None, statistics, head.seconds)

@@ -17,7 +17,7 @@ from opmesh import _chunks, _wire
 from opmesh._codec import Packed
 from opmesh._errors import Error
 from opmesh.v1 import worker_pb2 as messages
-from opmesh.v1.coordinator_pb2 import ReadResponse
+from opmesh.v1.coordinator_pb2 import ReadResponse, Span
 from opmesh.v1.worker_pb2_grpc import WorkerServiceServicer
 from opmesh_server.catalog import FACTORY
 from opmesh_server.data.read_ahead import Item, ReadAhead
@@ -26,10 +26,12 @@ from opmesh_server.data.stream import Stream, build_dataset, require_pipeline, s
 from opmesh_server.graph.fingerprint import fingerprint
 from opmesh_server.graph.graphdef import import_graph, parse_graph
 from opmesh_server.graph.model import Edge
+from opmesh_server.monitoring.tracing import timed
 from opmesh_server.ops.core.checker import Checker
 from opmesh_server.ops.core.context import Cancellation, Context
 from opmesh_server.ops.core.data_roots import DataRoots
 from opmesh_server.ops.core.program import Program
+from opmesh_server.ops.core.stopwatch import Stopwatch
 from opmesh_server.runtime.engine import Compiled
 from opmesh_server.runtime.scheduler import Schedule
 from opmesh_server.serving.cache import Cache, digest
@@ -50,6 +52,9 @@ class _Pipeline:
     @cached_property
     def fingerprint(self) -> str:
         return fingerprint(self.program.graph, self.result)
+
+    def stopwatch(self, worker: str, is_tracing: bool) -> Stopwatch:
+        return Stopwatch((step.op for step in self.program.steps), worker, is_tracing)
 
 
 class WorkerService(WorkerServiceServicer):
@@ -78,17 +83,21 @@ class WorkerService(WorkerServiceServicer):
     ) -> Iterator[messages.RunPartitionResponse]:
         call = cancelled_with(rpc)
         for request in requests:
-            yield from _chunks.to_messages(messages.RunPartitionResponse(), self._run(request, requests, call))
+            yield from _chunks.to_messages(*self._run(request, requests, call))
 
     def _run(
         self, request: messages.RunPartitionRequest, rest: Iterator[messages.RunPartitionRequest], call: Cancellation
-    ) -> Iterator[Packed]:
+    ) -> tuple[messages.RunPartitionResponse, Iterator[Packed]]:
         schedule = self._schedule(request)
+        spans: list[Span] = []
+        if request.trace:
+            schedule = Schedule(timed(schedule.program, spans))
         arguments = list(map(_unpack_feed, take_tensors(request, rest)))
         with self._context(call, request.session).within(call) as context:
             context.exchange = RunExchange(request, self._mailboxes, context)
             with self._mailboxes.open(request.run_id) if request.run_id else nullcontext():
-                return map(pack_value, context.run(schedule.run, arguments))
+                results = context.run(schedule.run, arguments)
+        return messages.RunPartitionResponse(spans=spans), map(pack_value, results)
 
     @unary_handler
     def Deliver(
@@ -111,9 +120,10 @@ class WorkerService(WorkerServiceServicer):
     def LeadStream(self, request: messages.LeadStreamRequest, rpc: grpc.ServicerContext) -> Iterator[ReadResponse]:
         read, context = request.read, self._context(cancelled_with(rpc))
         pipeline = self._pipeline(read.graph)
+        context.stopwatch = stopwatch = pipeline.stopwatch(context.worker, read.trace)
 
         def open_lanes(graph: bytes) -> Sequence[RemoteLane]:
-            return [RemoteLane(worker, address, graph) for worker, address in sorted(request.peers.items())]
+            return [RemoteLane(worker, address, graph, stopwatch) for worker, address in sorted(request.peers.items())]
 
         seed = stream_seed(pipeline.program, pipeline.fingerprint, read.position, read.shard_count > 0)
         dataset = context.run(build_dataset, pipeline.program, seed)
@@ -123,20 +133,27 @@ class WorkerService(WorkerServiceServicer):
         opening = None, context.run(stream.progress)
         for item, progress in chain([opening], ReadAhead(stream.items(), context)):
             head = ReadResponse(position=stream.position(progress), in_flight=progress.in_flight)
+            head.spans.extend(stopwatch.take_spans())
             yield from item_messages(head, item, progress.statistics)
 
     @streaming_handler
     def ReadSplits(
         self, requests: Iterator[messages.ReadSplitsRequest], rpc: grpc.ServicerContext
     ) -> Iterator[messages.ReadSplitsResponse]:
+        if (first := next(requests, None)) is None:
+            return
+        pipeline, context = self._pipeline(first.graph), self._context(cancelled_with(rpc))
+        context.stopwatch = stopwatch = pipeline.stopwatch(context.worker, first.trace)
+
         def parts() -> Iterator[tuple[Item, Part]]:
-            dataset = None
-            for request in requests:
-                dataset = dataset or build_dataset(self._pipeline(request.graph).program)
+            dataset = build_dataset(pipeline.program)
+            for request in chain([first], requests):
                 yield from ((part.item, part) for part in read_split(dataset, (*request.start,), (*request.stop,)))
 
-        for item, part in ReadAhead(parts(), self._context(cancelled_with(rpc))):
+        for item, part in ReadAhead(parts(), context):
             head = messages.ReadSplitsResponse(done=item is None, seconds=part.seconds)
+            head.busy_nanos.update(stopwatch.take_busy_nanos())
+            head.spans.extend(stopwatch.take_spans())
             yield from item_messages(head, item, part.statistics)
 
     def _context(self, call: Cancellation, session: str = "") -> Context:

@@ -15,6 +15,7 @@ from grpc import StatusCode
 
 from opmesh._errors import Error
 from opmesh_server.ops.core.data_roots import DataRoots
+from opmesh_server.ops.core.stopwatch import Stopwatch
 from opmesh_server.values.allocator import bounded_allocator, use_allocator
 from opmesh_server.values.resources import Resources
 from opmesh_server.values.tensors import Value
@@ -87,6 +88,7 @@ class Context(Cancellation):
     resources: Resources = field(default_factory=Resources)
     data_roots: DataRoots = field(default_factory=DataRoots)
     exchange: Exchange | None = None
+    stopwatch: Stopwatch | None = None  # Only a stream has one.
 
     def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call `function` with this as the current context."""
