@@ -48,7 +48,10 @@ def _run_worker() -> None:
 
     settings = _settings()
     settings["data_roots"] = DataRoots(tuple(settings["data_roots"]))
-    Worker(WorkerOptions(**settings)).serve()
+    worker = Worker(WorkerOptions(**settings))
+    worker.serve()
+    worker.stop()
+    os._exit(0)  # An ordinary exit would wait for any thread that is inside a long kernel.
 
 
 def _settings() -> dict[str, Any]:

@@ -43,7 +43,9 @@ def test_a_cluster_of_separate_processes_serves_and_stops_mid_loop(spawn, cli, t
     (tmp_path / "lines.txt").write_text("one\ntwo\n")
     coordinator = spawn("coordinator", "--listen", "127.0.0.1:0")
     address = await_log(coordinator, r"listening on (\S+)")
-    worker = spawn("worker", "--coordinator", address, "--job", "solo", "--task", 3, "--data-root", tmp_path)
+    worker = spawn(
+        "worker", "--coordinator", address, "--job", "solo", "--task", 3, "--data-root", tmp_path, "--grace", 1
+    )
     worker_address = await_log(worker, r"listening on (\S+),")
     assert await_log(worker, r"joined as (\S+),") == "/job:solo/replica:0/task:3"
     assert health_of(address) == health_of(worker_address) == "SERVING"

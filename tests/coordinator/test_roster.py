@@ -23,6 +23,11 @@ def test_live_worker_keeps_its_name_and_a_silent_one_does_not():
         chosen(task=0)
 
 
+def test_successor_of_a_draining_worker_is_told_to_wait():
+    with fails("ABORTED", "task:0", "draining"):
+        choose_task(JoinRequest(job="worker", task=0), MEMBERS, 100.0, draining={"/job:worker/replica:0/task:0"})
+
+
 def test_job_must_be_usable_in_a_device_name():
     with fails("INVALID_ARGUMENT", "'my-job'"):
         chosen(job="my-job")

@@ -1,10 +1,11 @@
 """The coordinator's own membership, session and retry code, against simulated workers and a simulated clock.
 
-Workers join, die, freeze and replace one another at random, between runs and in the middle of them.
+Workers join, die, freeze, drain and replace one another at random, between runs and in the middle of them.
 """
 
 import random
 from collections import Counter
+from itertools import chain
 from types import SimpleNamespace
 
 import grpc
@@ -45,17 +46,27 @@ class Worker:
 
     def __init__(self, world, **request):
         self.world, self.is_frozen, self.is_connected, self.sessions = world, False, True, set()
-        self._on_end = []
+        self._on_end, self.is_draining, self.was_harmed = [], False, False
         introduction = JoinRequest(job="worker", host="h", port=len(world.ever), **request)
         introduction.devices["CPU:0"].CopyFrom(DeviceProperties())
         world.ever.append(self)
-        self._replies = world.cluster.Join(iter([introduction, *[JoinRequest()] * 200]), self)
+        heartbeats = iter(lambda: JoinRequest(draining=self.is_draining), None)
+        self._replies = world.cluster.Join(chain([introduction], heartbeats), self)
         self.name = next(self._replies).name
         self.RunPartition, self.close = self, lambda: None
         self.ReleaseSession = SimpleNamespace(future=self._release)
 
     def heartbeat(self):
         next(self._replies)
+
+    def suffer(self, event):
+        self.was_harmed |= event != "drain"
+        self.is_frozen |= event == "freeze"
+        if event == "kill":
+            self.cancel()
+        elif not self.is_frozen:
+            self.is_draining = True
+            self.heartbeat()
 
     def cancel(self):
         self.is_connected = False
@@ -79,12 +90,14 @@ class Worker:
         return Call(self._execute(next(requests).session))
 
     def _execute(self, session):
+        assert not self.is_draining, "it takes no new work"
         self.sessions.add(session)
         self.world.executions.append(self)
         self.world.perhaps_disturb(0.3)
         while self.is_frozen and self.is_connected:
             self.world.tick(SILENCE_SECONDS / 3)
         if not self.is_connected:
+            assert self.was_harmed, "a worker that drains finishes its run"
             raise Broken
         yield from _chunks.to_messages(RunPartitionResponse(), [_codec.pack(np.int32(0))])
 
@@ -110,6 +123,10 @@ class World:
     def connected(self):
         return [worker for worker in self.ever if worker.is_connected]
 
+    @property
+    def available(self):
+        return [worker for worker in self.connected if not worker.is_draining]
+
     def tick(self, seconds):
         self.now += seconds
         for worker in self.connected:
@@ -122,21 +139,19 @@ class World:
         try:
             Worker(self, **request)
         except opmesh.Error as error:
-            assert error.code.name == "ALREADY_EXISTS"
+            assert error.code.name in ("ALREADY_EXISTS", "ABORTED")
             self.ever[-1].is_connected = False
 
     def perhaps_disturb(self, chance):
         while self.rng.random() < chance:
-            event = self.rng.choice(["join", "join", "tick", "kill", "freeze"]) if self.connected else "join"
+            event = self.rng.choice(["join", "join", "tick", "kill", "freeze", "drain"]) if self.connected else "join"
             if event == "join":
                 self.join()
             elif event == "tick":
                 self.tick(self.rng.uniform(0, SILENCE_SECONDS / 2))
-            elif event == "kill":
-                self.rng.choice(self.connected).cancel()
             else:
-                self.rng.choice(self.connected).is_frozen = True
-            assert sorted(self.cluster.snapshot.members) == sorted(worker.name for worker in self.connected)
+                self.rng.choice(self.connected).suffer(event)
+            assert sorted(self.cluster.snapshot.members) == sorted(worker.name for worker in self.available)
 
 
 def simulate(world, graph, outcomes):
@@ -151,6 +166,7 @@ def simulate(world, graph, outcomes):
         except opmesh.Error as error:
             outcome = error.code.name
         ended.cancel()
+        assert world.connected == world.available, "a worker that drains is let go once its run is over"
         tried = world.executions
         outcomes[kind, outcome, min(len(tried), 2)] += 1
         if kind == "pure":

@@ -10,7 +10,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JoinRequest(_message.Message):
-    __slots__ = ("job", "replica", "task", "previous_task", "host", "port", "devices", "pid", "ops", "core_pool", "has_fixed_threads")
+    __slots__ = ("job", "replica", "task", "previous_task", "host", "port", "devices", "pid", "draining", "ops", "core_pool", "has_fixed_threads")
     class DevicesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -26,6 +26,7 @@ class JoinRequest(_message.Message):
     PORT_FIELD_NUMBER: _ClassVar[int]
     DEVICES_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
+    DRAINING_FIELD_NUMBER: _ClassVar[int]
     OPS_FIELD_NUMBER: _ClassVar[int]
     CORE_POOL_FIELD_NUMBER: _ClassVar[int]
     HAS_FIXED_THREADS_FIELD_NUMBER: _ClassVar[int]
@@ -37,10 +38,11 @@ class JoinRequest(_message.Message):
     port: int
     devices: _containers.MessageMap[str, _device_pb2.DeviceProperties]
     pid: int
+    draining: bool
     ops: _containers.RepeatedCompositeFieldContainer[_device_pb2.OpDeclaration]
     core_pool: str
     has_fixed_threads: bool
-    def __init__(self, job: _Optional[str] = ..., replica: _Optional[int] = ..., task: _Optional[int] = ..., previous_task: _Optional[int] = ..., host: _Optional[str] = ..., port: _Optional[int] = ..., devices: _Optional[_Mapping[str, _device_pb2.DeviceProperties]] = ..., pid: _Optional[int] = ..., ops: _Optional[_Iterable[_Union[_device_pb2.OpDeclaration, _Mapping]]] = ..., core_pool: _Optional[str] = ..., has_fixed_threads: bool = ...) -> None: ...
+    def __init__(self, job: _Optional[str] = ..., replica: _Optional[int] = ..., task: _Optional[int] = ..., previous_task: _Optional[int] = ..., host: _Optional[str] = ..., port: _Optional[int] = ..., devices: _Optional[_Mapping[str, _device_pb2.DeviceProperties]] = ..., pid: _Optional[int] = ..., draining: bool = ..., ops: _Optional[_Iterable[_Union[_device_pb2.OpDeclaration, _Mapping]]] = ..., core_pool: _Optional[str] = ..., has_fixed_threads: bool = ...) -> None: ...
 
 class JoinResponse(_message.Message):
     __slots__ = ("name", "task", "threads")

@@ -280,6 +280,9 @@ def worker(
     data_roots: DataRoots = None,
     insecure: Insecure = False,
     threads: Threads = None,
+    grace: Annotated[
+        int, Option(metavar="SECONDS", min=0, max=86400, help="On SIGTERM, how long its runs may take to finish.")
+    ] = 8,
 ) -> None:
     """Run a worker, which joins a coordinator and computes."""
     from opmesh_server.cli.serve import serve_worker
@@ -292,6 +295,7 @@ def worker(
         task=task,
         listen=listen,
         advertise=advertise,
+        grace=grace,
         threads=threads,
         insecure=insecure,
     )

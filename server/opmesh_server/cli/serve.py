@@ -10,7 +10,7 @@ import os
 import signal
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 _WATCH_SECONDS = 0.2
@@ -69,14 +69,13 @@ def _end(status: int) -> str:
 
 @contextmanager
 def _until_signalled(role: str) -> Iterator[ExitStack]:
-    """Log to standard error. On SIGINT or SIGTERM, unwind the stack and end the process."""
+    """Log to standard error. On SIGINT or SIGTERM, or once the block is done, unwind the stack and exit."""
     logging.basicConfig(format=f"%(asctime)s {role}: %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     logging.getLogger("opmesh_server").setLevel(logging.INFO)
-    try:
+    with suppress(KeyboardInterrupt):
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.default_int_handler)
         with ExitStack() as cleanup:
             yield cleanup
-    except KeyboardInterrupt:
-        _log.info("stopped")
-        os._exit(0)  # An ordinary exit would wait for any thread that is inside a long kernel, or the compiler.
+    _log.info("stopped")
+    os._exit(0)  # An ordinary exit would wait for any thread that is inside a long kernel, or the compiler.

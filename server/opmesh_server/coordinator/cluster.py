@@ -45,7 +45,8 @@ class Member:
     stub: WorkerServiceStub
     hang_up: Callable[[], object]
     lost: Cancellation = field(default_factory=Cancellation)
-    why_lost: str = ""
+    why_lost: str = ""  # Set as soon as it takes no new work, which for one that drains is before it is `lost`.
+    has_drained: bool = False
     streams_led: int = 0
     claim: Claim = field(default_factory=Claim)
     threads: int = 0
@@ -63,7 +64,7 @@ class Member:
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """The members at one moment. Plans are cached by its identity."""
+    """The members that take new work, at one moment. Plans are cached by its identity."""
 
     members: Mapping[str, Member]
 
@@ -95,6 +96,9 @@ def _factory_for(declarations: frozenset[bytes]) -> OperatorFactory:
 class Cluster(MembershipServiceServicer):
     def __init__(self) -> None:
         self.snapshot = Snapshot({})
+        self._members: dict[str, Member] = {}  # With those that are draining.
+        self._draining: set[Member] = set()
+        self._holds: dict[Cancellation, Collection[Member]] = {}
         self._last_heard: dict[str, float] = {}
         self._changed = threading.Condition()
 
@@ -104,6 +108,20 @@ class Cluster(MembershipServiceServicer):
                 remedy = "start one with `opmesh worker --coordinator ADDRESS`"
                 raise Error(StatusCode.UNAVAILABLE, "the cluster has no workers", remedy)
             return self.snapshot
+
+    def hold_workers(self, work: Cancellation) -> Snapshot:
+        """As `require_workers`, and any of them that starts to drain stays until `work` is raised."""
+        with self._changed:
+            snapshot = self.require_workers()
+            self._holds[work] = snapshot.members.values()
+        work.on_cancel(lambda: self.hold_only(work, ()))
+        return snapshot
+
+    def hold_only(self, work: Cancellation, members: Collection[Member]) -> None:
+        with self._changed:
+            if self._holds.pop(work, None) and members:
+                self._holds[work] = members
+            self._release_drained()
 
     def await_ops(self, op_types: Collection[str]) -> None:
         """Give the workers that have these ops a moment to come back."""
@@ -118,7 +136,7 @@ class Cluster(MembershipServiceServicer):
 
     def drop_silent(self) -> None:
         with self._changed:
-            members = [self.snapshot.members[name] for name in roster.silent(self._last_heard, time.monotonic())]
+            members = [self._members[name] for name in roster.silent(self._last_heard, time.monotonic())]
         for member in members:
             self._drop(member, f"there was no heartbeat for {SILENCE_SECONDS:.0f} s")
 
@@ -127,10 +145,12 @@ class Cluster(MembershipServiceServicer):
         member, task = self._admit(first_message(requests), rpc)
         when_ended(rpc, lambda: self._drop(member, "its connection closed"))
         yield JoinResponse(name=member.name, task=task, threads=member.threads)
-        for _ in requests:
+        for heartbeat in requests:
+            if heartbeat.draining:
+                self._drain(member)
             answers = _answers(member.channel)  # A link can fail in one direction only.
             with self._changed:
-                if answers and self.snapshot.members.get(member.name) is member:
+                if answers and self._members.get(member.name) is member:
                     self._last_heard[member.name] = time.monotonic()
             yield JoinResponse(threads=member.threads)
 
@@ -145,16 +165,17 @@ class Cluster(MembershipServiceServicer):
                 StatusCode.FAILED_PRECONDITION, f"the coordinator cannot reach this worker at {address}", remedy
             )
         with self._changed:
-            task = roster.choose_task(request, self._last_heard, time.monotonic())
+            draining = {member.name for member in self._draining}
+            task = roster.choose_task(request, self._last_heard, time.monotonic(), draining)
             name = worker_name(request.job, request.replica, task)
-            if name in self.snapshot.members:
-                self._drop(self.snapshot.members[name], "it fell silent, and another worker took its name")
+            if name in self._members:
+                self._drop(self._members[name], "it fell silent, and another worker took its name")
             devices = {f"{name}/device:{local}": device for local, device in request.devices.items()}
             info = WorkerInfo(name=name, address=address, devices=devices, pid=request.pid, ops=request.ops)
             member = Member(info, channel, WorkerServiceStub(channel), rpc.cancel, claim=Claim.of(request))
             _share_cores(member.claim.pool, [*self.snapshot.members.values(), member])
             self.snapshot = Snapshot({**self.snapshot.members, name: member})
-            self._last_heard[name] = time.monotonic()
+            self._members[name], self._last_heard[name] = member, time.monotonic()
             self._changed.notify_all()
             differing = [op.type for op in info.ops if op != self.snapshot.ops[op.type]]
         _log.info("worker %s joined from %s", name, address)
@@ -162,18 +183,43 @@ class Cluster(MembershipServiceServicer):
             _log.warning("worker %s will not run %s while an earlier worker declares it differently", name, op_type)
         return member, task
 
+    def _drain(self, member: Member) -> None:
+        with self._changed:
+            if self.snapshot.members.get(member.name) is member:
+                _log.info("worker %s is draining", member.name)
+                self._withdraw(member, "it was told to stop")
+                self._draining.add(member)
+                self._release_drained()
+
+    def _release_drained(self) -> None:
+        for member in list(self._draining):
+            if member in self._draining and not any(member in held for held in self._holds.values()):
+                member.has_drained = True
+                self._drop(member, member.why_lost)
+
     def _drop(self, member: Member, why: str) -> None:
         with self._changed:
-            if self.snapshot.members.get(member.name) is not member:
+            if self._members.get(member.name) is not member:
                 return
-            _share_cores(member.claim.pool, [m for m in self.snapshot.members.values() if m is not member])
-            self.snapshot = Snapshot({name: m for name, m in self.snapshot.members.items() if m is not member})
-            del self._last_heard[member.name]
-            member.why_lost = why
+            del self._members[member.name], self._last_heard[member.name]
+            if member in self._draining:
+                self._draining.remove(member)
+                member.why_lost += "" if member.has_drained else f", and before its runs were over {why}"
+            else:
+                self._withdraw(member, why)
             member.lost.cancel()
-            self._changed.notify_all()
-        _log.warning("worker %s was lost: %s", member.name, why)
+        if member.has_drained:
+            _log.info("worker %s has drained", member.name)
+        else:
+            _log.warning("worker %s was lost: %s", member.name, member.why_lost)
         member.hang_up()
+
+    def _withdraw(self, member: Member, why: str) -> None:
+        member.why_lost = why
+        remaining = {name: m for name, m in self.snapshot.members.items() if m is not member}
+        _share_cores(member.claim.pool, remaining.values())
+        self.snapshot = Snapshot(remaining)
+        self._changed.notify_all()
 
 
 def _share_cores(pool: str, members: Collection[Member]) -> None:

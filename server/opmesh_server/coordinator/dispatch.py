@@ -7,8 +7,11 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 
+from grpc import StatusCode
+
 from opmesh import _chunks, _wire
 from opmesh._codec import Packed
+from opmesh._errors import Error
 from opmesh.v1.coordinator_pb2 import ReadRequest, ReadResponse, Span
 from opmesh.v1.worker_pb2 import LeadStreamRequest, RunPartitionRequest
 from opmesh_server.coordinator.cluster import Member
@@ -48,7 +51,7 @@ class Dispatch:
         return (fed.get(slot) or next(sources[at]) for at, slot in enumerate(plan.program.results))
 
     def read(self, request: ReadRequest) -> Iterator[ReadResponse]:
-        leader = min(self._members, key=lambda member: member.streams_led)
+        leader = self._leader = min(self._members, key=lambda member: member.streams_led)
         leader.streams_led += 1
         try:
             yield from self._responses(
@@ -56,6 +59,14 @@ class Dispatch:
             )
         finally:
             leader.streams_led -= 1
+
+    def narrow_to_leader(self) -> Sequence[Member]:
+        """Let the stream outlive the other members."""
+        for member in self._members:
+            if member is not self._leader:
+                member.lost.forget(self._stop.cancel)
+        self._members = [self._leader]
+        return self._members
 
     @property
     def _addresses(self) -> dict[str, str]:
@@ -86,5 +97,7 @@ class Dispatch:
                 yield from call
         except _wire.WorkerLost:
             if lost := next((each for each in self._members if each.lost.cancelled), None):
+                if lost.has_drained:  # No loss, so it does not count against the split that a stream was reading.
+                    raise Error(StatusCode.UNAVAILABLE, f"worker {lost.name} has drained", "read on") from None
                 raise worker_lost(lost.name, lost.why_lost) from None
             raise

@@ -17,7 +17,9 @@ from opmesh_server.serving.server import HEARTBEAT_SECONDS, SILENCE_SECONDS
 _DOUBTFUL_SECONDS = 3 * HEARTBEAT_SECONDS
 
 
-def choose_task(request: JoinRequest, last_heard: Mapping[str, float], now: float) -> int:
+def choose_task(
+    request: JoinRequest, last_heard: Mapping[str, float], now: float, draining: Collection[str] = ()
+) -> int:
     """The task number for a worker that joins. Any member that has the resulting name is to be dropped."""
     if not re.fullmatch(NAME, request.job):
         raise invalid(f"'{request.job}' cannot be a job's name", "use a lower-case letter, then those, digits or _")
@@ -29,6 +31,8 @@ def choose_task(request: JoinRequest, last_heard: Mapping[str, float], now: floa
 
     if request.HasField("task"):
         if name(request.task) in last_heard and now - last_heard[name(request.task)] < _DOUBTFUL_SECONDS:
+            if name(request.task) in draining:
+                raise Error(StatusCode.ABORTED, f"the earlier worker {name(request.task)} is still draining")
             cause = f"the cluster already has a worker {name(request.task)}"
             raise Error(
                 StatusCode.ALREADY_EXISTS, cause, "choose another --task, or leave it out to be given a free one"

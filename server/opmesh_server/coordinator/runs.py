@@ -31,9 +31,10 @@ def run(
     key = RunKey(tuple((feed.name, feed.dtype) for feed in feeds), tuple(request.fetches), tuple(request.targets))
     attempts = 0
     while True:
-        workers, stop = cluster.require_workers(), Cancellation()
+        workers, stop = cluster.hold_workers(ended), Cancellation()
         program = session.graph.program(key, feeds, workers.factory)
         plan, warnings = session.plan(program, workers, request.strict)
+        cluster.hold_only(ended, [part.member for part in plan.parts])
         stop.follow(ended)
         stop.follow(session.closed)
         # The resources of a lone part that is outside any session go when its call does.

@@ -69,13 +69,17 @@ class CoordinatorService(CoordinatorServiceServicer):
         prepared = self._graph(request.graph)
         if request.position:  # After a restart, the workers that have its ops may not be the first to join.
             self._cluster.await_ops(op_types(prepared.graph) - {"_Retval"})
-        cluster = self._cluster.require_workers()
+        ended = cancelled_with(rpc)
+        cluster = self._cluster.hold_workers(ended)
         placement = place_pipeline(prepared.pipeline(cluster.factory), cluster.devices)
         warnings = placement.assignment.warnings(request.strict)
         members = [cluster.members[name] for name in dict.fromkeys(map(worker_of, placement.devices))]
-        responses = Dispatch(members, cancelled_with(rpc)).read(request)
+        dispatch = Dispatch(members, ended)
+        responses = dispatch.read(request)
         try:
             first = first_message(responses)
+            # With a position it can be opened again elsewhere. Without, it changes variables, and runs on one worker.
+            self._cluster.hold_only(ended, () if first.position else dispatch.narrow_to_leader())
             first.warnings.extend(warnings)
             yield first
             yield from responses

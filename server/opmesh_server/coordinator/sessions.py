@@ -30,7 +30,7 @@ class Session:
     def plan(self, program: Program, cluster: Snapshot, strict: bool) -> tuple[Plan, list[str]]:
         with self._lock:
             self.closed.raise_if_cancelled()
-            pins = self._surviving_pins(program) if any(m.lost.cancelled for m in self._visited) else self._pins
+            pins = self._surviving_pins(program) if any(m.why_lost for m in self._visited) else self._pins
             plan = self.graph.plan(program, cluster, pins)
             warnings = plan.assignment.warnings(strict)
             if new := {node: device for node, device in plan.state_holders.items() if node not in self._owners}:
@@ -49,7 +49,7 @@ class Session:
 
     def _surviving_pins(self, program: Program) -> frozenset[tuple[str, str]]:
         for node in state_holders(program):
-            if (owner := self._owners.get(node)) and owner.lost.cancelled:
+            if (owner := self._owners.get(node)) and owner.why_lost:
                 raise Error(
                     StatusCode.ABORTED,
                     f"its state was lost with worker {owner.name}: {owner.why_lost}",
@@ -57,4 +57,4 @@ class Session:
                     node=node,
                     op=program.graph[node].op,
                 )
-        return frozenset(pin for pin in self._pins if not self._owners[pin[0]].lost.cancelled)
+        return frozenset(pin for pin in self._pins if not self._owners[pin[0]].why_lost)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import logging
 import os
+import signal
 import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from queue import SimpleQueue
 
 import grpc
 from grpc import StatusCode
@@ -40,12 +42,13 @@ class WorkerOptions:
     insecure: bool = False
     threads: int | None = None  # By default, its share of the machine's cores.
     data_roots: DataRoots = field(default_factory=DataRoots)
+    grace: float = 8.0  # Docker kills a container 10 s after asking it to stop.
 
 
 class Worker:
     def __init__(self, options: WorkerOptions) -> None:
         split_address(options.coordinator)
-        self._coordinator = options.coordinator
+        self._coordinator, self._grace = options.coordinator, options.grace
         threads = options.threads or threads_from_environment()
         cpu = cpu_properties(threads)
         limit_threads(cpu.num_cores)
@@ -65,38 +68,74 @@ class Worker:
             ops=load_packages(),
         )
         self._last_heard = 0.0
+        self._is_draining, self._is_outside = threading.Event(), threading.Event()
+        self._is_outside.set()
 
     def serve(self) -> None:
-        """Join, and join again whenever the link breaks. Returns only by raising, if the coordinator refuses it."""
+        """For the main thread. Returns once SIGTERM has drained the worker, and raises if it is refused."""
+        endings: SimpleQueue[Exception | None] = SimpleQueue()  # Unlike a lock, it is safe in a signal handler.
+
+        def stay() -> None:
+            try:
+                self.stay_member()
+            except Exception as failure:
+                endings.put(failure)
+
+        signal.signal(signal.SIGTERM, lambda *_: endings.put(None))
+        threading.Thread(target=stay, name="membership", daemon=True).start()
+        if failure := endings.get():
+            raise failure
+        self.drain()
+
+    def stay_member(self) -> None:
+        """Join, and join again whenever the link breaks, until drained. Raises if the coordinator refuses it."""
         membership = worker_pb2_grpc.MembershipServiceStub(_wire.open_channel(self._coordinator))
         _log.info("listening on %s:%d, to join %s", self._server.host, self._server.port, self._coordinator)
-        while True:
+        while not self._is_draining.is_set():
             try:
-                self._stay_member(membership)
+                self._join(membership)
             except grpc.RpcError as failure:
                 refusal = _wire.reported_error(failure)
                 has_joined = self._introduction.HasField("previous_task")
                 # After a broken link it may not be reachable yet, or its own former self may still hold its name.
-                if refusal and not (has_joined and refusal.code in _PASSING_REFUSALS):
+                if refusal and refusal.code is StatusCode.ABORTED:
+                    _log.info("waiting to join: %s", refusal.cause)
+                    time.sleep(HEARTBEAT_SECONDS)
+                elif refusal and not (has_joined and refusal.code in _PASSING_REFUSALS):
                     raise refusal from None
-                _log.warning("lost the coordinator at %s (%s); joining again", self._coordinator, failure.details())
+                elif not self._is_draining.is_set():
+                    _log.warning("lost the coordinator at %s (%s); joining again", self._coordinator, failure.details())
             self._server.set_healthy(False)
             self._service.left()
+            self._is_outside.set()
             time.sleep(_RETRY_SECONDS)
+
+    def drain(self) -> None:
+        """Take no new work, and wait until the coordinator has no more use for this worker, or the grace is over."""
+        _log.info("draining, for at most %g s", self._grace)
+        self._server.set_healthy(False)
+        self._is_draining.set()
+        if not self._is_outside.wait(self._grace):
+            _log.warning("the grace period is over; cancelling what still runs")
 
     def stop(self) -> None:
         self._server.stop()
 
-    def _stay_member(self, membership: worker_pb2_grpc.MembershipServiceStub) -> None:
+    def _join(self, membership: worker_pb2_grpc.MembershipServiceStub) -> None:
         ended = threading.Event()
 
         def heartbeats() -> Iterator[JoinRequest]:
             yield self._introduction
             self._last_heard = time.monotonic()
-            while not ended.wait(HEARTBEAT_SECONDS):
+            has_told = False
+            while True:
+                (ended if has_told else self._is_draining).wait(HEARTBEAT_SECONDS)
+                if ended.is_set():
+                    return
                 if time.monotonic() - self._last_heard > SILENCE_SECONDS:
                     replies.cancel()
-                yield JoinRequest()
+                has_told = self._is_draining.is_set()
+                yield JoinRequest(draining=has_told)
 
         replies = membership.Join(heartbeats(), wait_for_ready=True)
         try:
@@ -106,6 +145,7 @@ class Worker:
                     limit_threads(reply.threads)
                 if reply.name:
                     self._introduction.previous_task = reply.task
+                    self._is_outside.clear()
                     self._service.joined(reply.name)
                     self._server.set_healthy(True)
                     _log.info("joined as %s, on port %d", reply.name, self._server.port)
