@@ -6,24 +6,18 @@ import math
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any, Self
 
 from grpc import StatusCode
 
-from opmesh import _checkpoint, _chunks, _codec, _nest, _wire
+from opmesh import _checkpoint, _codec, _nest, _wire
 from opmesh._codec import Array, Packed
 from opmesh._composite import composite_rows
 from opmesh._connection import Connection, grpc_timeout, warn
 from opmesh._dtypes import DType
 from opmesh._errors import Error
-from opmesh.v1.coordinator_pb2 import ReadRequest, ReadResponse
-
-# How long a stream waits for a cluster that has lost its coordinator, or all its workers.
-_PATIENCE_SECONDS = 30.0
-# An element that kills whichever worker touches it must not be offered to them all, over and over.
-_MAX_WORKER_LOSSES = 4
-_RETRY_SECONDS = 0.1
+from opmesh._reading import Reading
+from opmesh.v1.coordinator_pb2 import ReadRequest
 
 
 class Stream:
@@ -33,19 +27,18 @@ class Stream:
     """
 
     def __init__(self, connection: Connection, request: ReadRequest, pack: _nest.Packer, timeout: float | None) -> None:
-        self._connection, self._request, self._pack = connection, request, pack
+        self._pack = pack
         self._timeline, request.trace = connection.timeline, bool(connection.timeline)
-        self._timeout, self._started = grpc_timeout(timeout), time.monotonic()
         self._elements: Iterator[Sequence[Any]] = iter(())
-        self._is_closed = False
         self._lock = threading.Lock()
-        for _ in range(_MAX_WORKER_LOSSES - 1):
-            with suppress(_wire.WorkerLost):
-                self._open()
-                break
-        else:
-            self._open()
-        warn(self._latest.warnings)
+        timeout, started = grpc_timeout(timeout), time.monotonic()
+
+        def start(request: ReadRequest) -> Any:
+            return connection.stub.Read(request, None if timeout is None else timeout - (time.monotonic() - started))
+
+        self._reading = Reading(request, start, lambda: connection.calling("the stream", timeout))
+        self._position, self._consumed = self._reading.latest.position, 0
+        warn(self._reading.latest.warnings)
 
     def __iter__(self) -> Self:
         return self
@@ -73,13 +66,13 @@ class Stream:
         """
         return {
             stage.name: {"op": stage.op, **dict(sorted(stage.counts.items())), "workers": list(stage.workers)}
-            for stage in self._latest.stats
+            for stage in self._reading.latest.stats
         }
 
     def close(self) -> None:
         """Stop the work on the cluster. The stream then has no more elements."""
-        self._is_closed, self._elements = True, iter(())
-        self._call.cancel()
+        self._reading.close()
+        self._elements = iter(())
 
     def __enter__(self) -> Self:
         return self
@@ -87,66 +80,23 @@ class Stream:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _open(self) -> None:
-        remaining = None if self._timeout is None else self._timeout - (time.monotonic() - self._started)
-        with self._connection.calling("the stream", self._timeout):
-            self._call = self._connection.stub.Read(self._request, remaining)
-            self._latest: ReadResponse = next(self._call)
-        self._position, self._consumed, self._is_broken = self._latest.position, 0, False
-
     def _receive(self) -> None:
         """Take in the next response, once the elements of the latest one have all been returned."""
-        if self._is_closed:
+        if self._reading.is_closed:
             raise StopIteration
-        self._position, self._consumed = self._latest.position, 0
+        self._position, self._consumed = self._reading.latest.position, 0
         try:
-            self._latest, tensors = self._next_response()
+            tensors = self._reading.receive()
         except (Error, StopIteration):
-            if self._is_closed:
+            if self._reading.is_closed:
                 raise StopIteration from None
             raise
         if self._timeline:
-            self._timeline.add(self._latest.spans)
-        if self._latest.HasField("error"):
+            self._timeline.add(self._reading.latest.spans)
+        if self._reading.latest.HasField("error"):
             self._consumed = 1
-            raise _wire.from_detail(self._latest.error)
+            raise _wire.from_detail(self._reading.latest.error)
         self._elements = zip(*_columns(tensors), strict=True)
-
-    def _next_response(self) -> tuple[ReadResponse, list[Packed]]:
-        losses: list[Error] = []
-        give_up_at = math.inf
-        while True:
-            try:
-                if self._is_broken:
-                    self._request.position, self._request.skip = self._position, 0
-                    self._open()
-                    give_up_at = math.inf
-                with self._connection.calling("the stream", self._timeout):
-                    head = next(self._call)
-                    return head, _chunks.from_messages(head, self._call)
-            except KeyboardInterrupt:
-                self._abandon_call()  # A call cannot be read again after an interrupted read.
-                raise
-            except Error as error:
-                if error.code is not StatusCode.UNAVAILABLE or not self._position or self._is_closed:
-                    raise
-                self._abandon_call()
-                losses += [error] * isinstance(error, _wire.WorkerLost)
-                give_up_at = min(give_up_at, time.monotonic() + _PATIENCE_SECONDS)
-                if len(losses) == _MAX_WORKER_LOSSES or time.monotonic() > give_up_at:
-                    raise self._given_up(losses, error) from None
-                time.sleep(_RETRY_SECONDS)
-
-    def _abandon_call(self) -> None:
-        self._call.cancel()
-        self._is_broken = bool(self._position)
-
-    def _given_up(self, losses: Sequence[Error], last: Error) -> Error:
-        if len(losses) < 2:
-            return last
-        work = self._latest.in_flight or "the next element"
-        cause = f"{len(losses)} workers in a row were lost while reading {work}. In the last try, {losses[-1].cause}"
-        return Error(last.code, cause, "look there for an element that exhausts a worker's memory or crashes an op")
 
 
 def _columns(tensors: Sequence[Packed]) -> Iterator[Any]:
