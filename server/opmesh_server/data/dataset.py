@@ -6,7 +6,6 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 from grpc import StatusCode
@@ -21,6 +20,7 @@ from opmesh_server.ops.core.shapes import scalar_item, scalar_shapes
 from opmesh_server.ops.core.vectorizing import PerElement
 from opmesh_server.values import limits
 from opmesh_server.values.block import Block
+from opmesh_server.values.caching import cached_property
 from opmesh_server.values.tensors import Value
 
 # Large enough to hide the cost of a Python call, and small enough for the processor's caches.

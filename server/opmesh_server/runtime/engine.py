@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 from opmesh_server.ops.core.program import Callee, Program
@@ -11,6 +10,7 @@ from opmesh_server.ops.core.spec import Spec
 from opmesh_server.runtime.generated import generate_function
 from opmesh_server.runtime.loops import Loop, Specialize
 from opmesh_server.runtime.vectorizer import BlockFunction
+from opmesh_server.values.caching import cached_property
 from opmesh_server.values.rows import BlockValue, Groups
 from opmesh_server.values.tensors import Value
 

@@ -7,7 +7,6 @@ block forks: the rest of the function runs once for each group of elements that 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from opmesh_server.ops.core.program import Program
 from opmesh_server.ops.core.vectorizing import PerElement, Vectorized
 from opmesh_server.runtime.simplify import constants, last_uses, simplify
 from opmesh_server.values import rows
+from opmesh_server.values.caching import cached_property
 from opmesh_server.values.rows import BlockValue, Group, Groups, Rows
 
 

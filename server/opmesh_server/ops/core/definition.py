@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from grpc import StatusCode
@@ -17,6 +16,7 @@ from opmesh_server.ops.core.context import current_context
 from opmesh_server.ops.core.signature import Port, Signature
 from opmesh_server.ops.core.spec import Spec
 from opmesh_server.values import limits
+from opmesh_server.values.caching import cached_property
 from opmesh_server.values.resources import Handle
 from opmesh_server.values.tensors import Tensor, Value
 

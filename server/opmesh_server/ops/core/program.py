@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Protocol, TypeAlias
 
 from opmesh._attrs import FunctionName
 from opmesh_server.graph.model import Function, Graph
 from opmesh_server.ops.core.definition import Effect, Operator
 from opmesh_server.ops.core.spec import Spec
+from opmesh_server.values.caching import cached_property
 from opmesh_server.values.rows import BlockValue, Groups
 from opmesh_server.values.tensors import Value
 
