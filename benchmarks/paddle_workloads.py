@@ -1,8 +1,6 @@
 """Models that Paddle exports and runs in a process of its own, since it needs NumPy 1. opmesh loads the same files."""
 
-import json
 import os
-import subprocess
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +9,7 @@ import numpy as np
 
 import opmesh
 from benchmarks.harness import Workload
+from benchmarks.peer_process import peer_process
 
 _HERE = Path(__file__).parent
 PADDLE_PYTHON = os.environ.get("PADDLE_PYTHON", _HERE.parent / ".venv-paddle/bin/python")
@@ -32,17 +31,13 @@ def _beside_paddle(
     folder.mkdir()
     np.savez(folder / "feeds.npz", **feeds)
     command = [PADDLE_PYTHON, _HERE / "paddle_peer.py", folder.name, folder]
-    quiet = os.environ | {"GLOG_minloglevel": "1", "PYTHONWARNINGS": "ignore"}
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=quiet) as peer:
-        if "ready\n" not in peer.stdout:
-            raise RuntimeError(f"Paddle could not export {folder.name}")
+    quiet = {"GLOG_minloglevel": "1", "PYTHONWARNINGS": "ignore"}
+    with peer_process(command, quiet) as ask, client.load(folder / "model.pdmodel") as model:
 
         def on_paddle() -> list[Any]:
-            print(file=peer.stdin, flush=True)
-            return [np.array(values, dtype) for values, dtype in json.loads(peer.stdout.readline())]
+            return [np.array(values, dtype) for values, dtype in ask()]
 
-        with client.load(folder / "model.pdmodel") as model:
-            yield Workload(name, "iteration", steps, 10, on_paddle, lambda: [*model.run(feeds).values()], "Paddle")
+        yield Workload(name, "iteration", steps, 10, on_paddle, lambda: [*model.run(feeds).values()], "Paddle")
 
 
 WORKLOADS = (paddle_counting_loop, paddle_recurrent_cell)

@@ -142,7 +142,7 @@ def test_named_csv_reads_an_export_like_a_clean_file(content, tmp_path, monkeypa
         (b"name,Fare\na,1\nb,2\n", "no column 'fare', only 'name', 'Fare'"),
         (b"name,fare,fare\n", "more than once"),
         ("name,fare\n".encode("utf-16"), "UTF-16"),
-        (gzip.compress(b"name,fare\n"), "is compressed"),
+        (gzip.compress(b"name,fare\n", mtime=0), "is compressed"),
         (b"", "no header"),
         (b"name,fare\na,\n", "column 'fare' is missing"),
         (b"name,fare\na,1,5\n", "3 fields instead of 2"),

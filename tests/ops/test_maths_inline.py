@@ -14,7 +14,8 @@ from opmesh_server.ops.core.checker import Checker
 from opmesh_server.ops.core.spec import Spec
 from opmesh_server.runtime.engine import Compiled
 from opmesh_server.runtime.generated import generate_function
-from opmesh_server.runtime.native import _load_numba, _NativeWriter
+from opmesh_server.runtime.native import _load_numba
+from opmesh_server.runtime.native_tensors import TensorWriter
 from tests.support.maths_cases import edge_values
 from tests.support.ops import const
 
@@ -52,7 +53,7 @@ def inlined_programs(dtype):
 
 def compile_together(programs):
     """Each program as machine code. They share one function, since a compilation is slow."""
-    writer = _NativeWriter(3)
+    writer = TensorWriter(3)
     with writer.block(f"def generated(which, integers, floats, {', '.join(writer.parameters)}):"):
         for index, program in enumerate(programs):
             with writer.block(f"if which == {index}:"):

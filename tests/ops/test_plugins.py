@@ -82,7 +82,7 @@ def test_checking_runs_the_rules_but_never_the_kernel(define):
         (lambda x: x.fill(0), {}, "INVALID_ARGUMENT", "read-only"),
         (lambda x: x / 2, {}, "INTERNAL", "returned float64 as 'y', which is declared as int32"),
         (lambda x: 1.5, {}, "INTERNAL", "returned 1.5 as 'y'"),
-        (lambda x: None, {}, "INTERNAL", "as 'y' is not int32: None"),
+        (lambda x: None, {}, "INTERNAL", "a tensor cannot be made from None"),
         (lambda x: [[1], []], {}, "INTERNAL", "not rectangular"),
         (lambda x: x, PAIR, "INTERNAL", "for 2 outputs"),
         (lambda x: (x, b"", x), PAIR, "INTERNAL", "a sequence of 3 for 2 outputs"),

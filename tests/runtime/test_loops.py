@@ -9,18 +9,13 @@ import pytest
 import opmesh
 from opmesh import cond, placeholder, while_loop
 from opmesh_server.ops.core.context import Context
-from opmesh_server.runtime import loops
 from opmesh_server.runtime.codegen import Writer
 from opmesh_server.runtime.generated import generate_loop
 from opmesh_server.runtime.interpreter import Interpreted, interpret
-from opmesh_server.runtime.native import NativeLoop, NotCompilable
+from opmesh_server.runtime.native import NativeLoop
+from opmesh_server.runtime.native_tensors import NotCompilable
 from tests.support.errors import fails
-from tests.support.programs import checked, outcome
-
-
-def loop_of(program):
-    (op,) = [step.op for step in program.steps if "body" in step.op.callees]
-    return op.callees["cond"].program, op.callees["body"].program
+from tests.support.programs import checked, loop_of, outcome
 
 
 def random_expression(rng, values, depth):
@@ -61,22 +56,6 @@ def test_random_loop_gives_the_same_in_all_three_ways(seed, dtype):
                 np.testing.assert_array_equal(got, wanted, strict=True)
 
 
-@pytest.fixture
-def compiled_at_once(monkeypatch):
-    """Makes every loop hot and waits for the compiler. Gives the list of the machine-code slices that ran."""
-    slices, advance, submit = [], NativeLoop.advance, loops._compiler.submit
-
-    def submit_and_wait(*job):
-        future = submit(*job)
-        future.result()
-        return future
-
-    monkeypatch.setattr(loops, "HOT_AFTER_SECONDS", 0)
-    monkeypatch.setattr(loops._compiler, "submit", submit_and_wait)
-    monkeypatch.setattr(NativeLoop, "advance", lambda *call: slices.append(call) or advance(*call))
-    return slices
-
-
 def test_failure_in_machine_code_is_the_interpreters(compiled_at_once):
     # No shape is declared: the loop is checked again once its values prove to be scalars.
     bad = placeholder("int64")
@@ -112,11 +91,11 @@ def test_endless_machine_code_is_cancelled(compiled_at_once, is_nested):
         context.run(interpret, checked(results), [])
 
 
-def test_loop_over_tensors_says_why_it_is_not_compiled():
+def test_loop_whose_shapes_change_says_why_it_is_not_compiled():
     results = while_loop(
         lambda i, v: i < 3, lambda i, v: (i + 1, opmesh.concat([v, v], 0, name="grow")), (0, np.ones(1))
     )
-    with pytest.raises(NotCompilable, match=r"'grow' \(ConcatV2\) works on float64\[\?\]|constant"):
+    with pytest.raises(NotCompilable, match=r"'grow' \(ConcatV2\) works on float64\[\?\]"):
         NativeLoop(*loop_of(checked(results)))
     assert outcome(checked(results))[1][1] == [1] * 8
 

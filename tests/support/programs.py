@@ -24,6 +24,11 @@ def checked(fetches, fed=(), engine=Compiled):
     return checker.check(feeds, [Edge.parse(graph.name_of(tensor)) for tensor in fetches])
 
 
+def loop_of(program):
+    (op,) = [step.op for step in program.steps if "body" in step.op.callees]
+    return op.callees["cond"].program, op.callees["body"].program
+
+
 def outcome(program, *feeds):
     """The results as (dtype, list), or the error as text, in a form that compares with `==`."""
     try:

@@ -8,6 +8,7 @@ from opmesh._errors import invalid
 from opmesh_server.graph.blocks import CONDITIONAL, LOOP
 from opmesh_server.ops.control_flow import call_op
 from opmesh_server.ops.core.definition import OpDef
+from opmesh_server.ops.core.lowering import reshaping
 from opmesh_server.ops.core.shapes import same_as, scalar_shapes
 from opmesh_server.ops.core.signature import ANY
 from opmesh_server.ops.core.vectorizing import Vectorized, on_rows
@@ -38,6 +39,7 @@ OPS = (
         infer_shape=scalar_shapes,
         vectorize=on_rows(lambda op: lambda conditions: conditions.reshape(len(conditions))),
         inline=lambda op: "{0}",
+        lower=reshaping,
     ),
     OpDef(
         "ShareLod",
@@ -48,6 +50,7 @@ OPS = (
         infer_shape=same_as("x"),
         vectorize=_UNCHANGED_ON_BLOCKS,
         inline=lambda op: "{0}",
+        lower=reshaping,
     ),
     OpDef(
         "DropLod",
@@ -58,5 +61,6 @@ OPS = (
         infer_shape=same_as("x"),
         vectorize=_UNCHANGED_ON_BLOCKS,
         inline=lambda op: "{0}",
+        lower=reshaping,
     ),
 )

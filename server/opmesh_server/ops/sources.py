@@ -10,6 +10,7 @@ from opmesh._dtypes import Shape
 from opmesh._errors import invalid
 from opmesh.proto import TensorProto
 from opmesh_server.ops.core.definition import Effect, Kernel, OpDef, Operator
+from opmesh_server.ops.core.lowering import Constant
 from opmesh_server.ops.core.shapes import same_as, unknown_shapes
 from opmesh_server.ops.core.signature import ANY
 from opmesh_server.ops.core.vectorizing import PerElement, Vectorized
@@ -69,6 +70,7 @@ OPS = (
         verify=verify_const,
         infer_shape=lambda op: [Packed(op.attrs["value"]).shape],
         vectorize=_NO_INPUTS,
+        lower=lambda op: Constant(),
     ),
     *(
         OpDef(

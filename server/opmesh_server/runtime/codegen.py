@@ -23,14 +23,14 @@ from opmesh_server.ops.core.spec import Spec
 from opmesh_server.runtime.simplify import constants, last_uses, simplify
 from opmesh_server.values.tensors import is_true
 
-_MACHINE_TYPES = (BOOL | INTEGERS | Types.of("float32", "float64")).allowed
+MACHINE_TYPES = (BOOL | INTEGERS | Types.of("float32", "float64")).allowed
 # Python refuses deeply nested blocks, and functions that call each other many times would grow exponentially.
 _MAX_DEPTH = 16
 _MAX_INLINED_LINES = 2000
 
 
 def is_machine_scalar(spec: Spec) -> bool:
-    return spec.shape == () and spec.dtype in _MACHINE_TYPES
+    return spec.shape == () and spec.dtype in MACHINE_TYPES
 
 
 class Origin(NamedTuple):
@@ -96,16 +96,22 @@ class Writer:
             names.update(zip(step.outputs, self.variables(len(step.outputs)), strict=True))
             own.update(step.outputs)
             self._path += (step.op,)
-            self._write_op(step.op, [names[slot] for slot in step.inputs], [names[slot] for slot in step.outputs])
+            self.write_op(step.op, [names[slot] for slot in step.inputs], [names[slot] for slot in step.outputs])
             self._path = self._path[:-1]
             if spent := [names[slot] for slot in dead if slot in own and program.specs[slot].shape != ()]:
-                self.line(f"del {', '.join(spent)}")  # Or a long function would hold all its tensors to the end.
+                self.release(spent)
         return [names[slot] for slot in program.results]
 
     def write_iteration(self, condition: Program, body: Program, state: Sequence[str], leave: str) -> None:
         (goes_on,) = self.write_program(condition, state)
         self.line(f"if not {self.truth(goes_on, condition.result_specs[0])}: {leave}")
-        self.assign(state, self.write_program(body, state))
+        self.carry(state, self.write_program(body, state), body)
+
+    def carry(self, state: Sequence[str], results: Sequence[str], body: Program) -> None:
+        self.assign(state, results)
+
+    def release(self, names: Sequence[str]) -> None:
+        self.line(f"del {', '.join(names)}")  # Or a long function would hold all its tensors to the end.
 
     def truth(self, name: str, spec: Spec) -> str:
         return name if is_machine_scalar(spec) else f"is_true({name})"
@@ -120,7 +126,7 @@ class Writer:
     def narrowed(self, expression: str, dtype: DType) -> str:
         return expression
 
-    def _write_op(self, op: Operator, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    def write_op(self, op: Operator, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         programs = [callee.program for callee in op.callees.values()]
         if len(self._path) >= _MAX_DEPTH or (programs and len(self.lines) > _MAX_INLINED_LINES):
             self.write_kernel_call(op, inputs, outputs)

@@ -6,18 +6,22 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
 
 from opmesh._dtypes import Shape
 from opmesh_server.ops.core.context import current_context
 from opmesh_server.ops.core.program import Program
 from opmesh_server.ops.core.spec import Spec
 from opmesh_server.runtime.generated import generate_loop
-from opmesh_server.runtime.native import NativeLoop, NotCompilable
+from opmesh_server.runtime.native import NativeLoop
+from opmesh_server.runtime.native_tensors import NotCompilable
+from opmesh_server.values.lod import lod_of
 from opmesh_server.values.tensors import Value
 
 # Compiling takes a few times as long, so a loop that has had less than this, over all its runs, is left alone.
 HOT_AFTER_SECONDS = 0.1
 _FIRST_SLICE, _LONGEST_SLICE = 64, 8192
+_MAX_VARIANTS = 64
 
 _compiler = ThreadPoolExecutor(1, "compiler")
 _log = logging.getLogger(__name__)
@@ -28,20 +32,30 @@ _NEVER.set_result(None)
 Specialize = Callable[[Sequence[Spec]], tuple[Program, Program]]
 
 
+@dataclass
+class _Variant:
+    """A loop, for one set of its variables' shapes."""
+
+    seconds_in_python: float = 0.0
+    native: Future[NativeLoop | None] | None = None  # Its result is None where the loop cannot be compiled.
+
+
 class Loop:
     def __init__(self, condition: Program, body: Program, specialize: Specialize) -> None:
         self._in_python = generate_loop(condition, body)
         self._specs, self._specialize = body.parameter_specs, specialize
         self._seconds_in_python = 0.0
-        # By which of the loop's variables are scalars. None where the loop cannot be compiled.
-        self._native: dict[tuple[Shape, ...], Future[NativeLoop | None]] = {}
+        self._variants: dict[tuple[Shape, ...], _Variant] = {}
 
     def __call__(self, values: Sequence[Value]) -> Sequence[Value]:
         context, iterations = current_context(), _FIRST_SLICE
         may_go_native, ended = True, False
         while not ended:
             context.raise_if_cancelled()
-            compiling = self._native_form(values) if may_go_native and self._is_hot else None
+            # Looking at the shapes would slow a short loop down, so that waits until the loop is halfway to hot.
+            is_warm = may_go_native and self._seconds_in_python >= HOT_AFTER_SECONDS / 2
+            variant = self._variant(values) if is_warm else None
+            compiling = variant.native if variant else None
             if compiling and compiling.done() and (native := compiling.result()):
                 ended, values = native.advance(context, values)
                 may_go_native = False
@@ -50,25 +64,27 @@ class Loop:
             ended, values = self._in_python(context, iterations, *values)
             elapsed = time.perf_counter() - started
             self._seconds_in_python += elapsed
+            if variant:
+                variant.seconds_in_python += elapsed
             iterations = min(2 * iterations, _LONGEST_SLICE)
             if compiling and not ended and not compiling.done():
                 # The compiler drops the GIL thousands of times, and would barely move against a loop that never rests.
                 wait([compiling], timeout=elapsed)
         return values
 
-    @property
-    def _is_hot(self) -> bool:
-        return self._seconds_in_python >= HOT_AFTER_SECONDS
-
-    def _native_form(self, values: Sequence[Value]) -> Future[NativeLoop | None]:
-        shapes = tuple(() if getattr(value, "shape", None) == () else None for value in values)
-        if shapes not in self._native:
-            specs = [Spec(spec.dtype, spec.shape or shape) for spec, shape in zip(self._specs, shapes, strict=True)]
+    def _variant(self, values: Sequence[Value]) -> _Variant | None:
+        # Machine code would lose a LoD.
+        shapes = tuple(None if lod_of(value) else getattr(value, "shape", None) for value in values)
+        if shapes not in self._variants and len(self._variants) >= _MAX_VARIANTS:
+            return None
+        variant = self._variants.setdefault(shapes, _Variant())
+        if variant.native is None and variant.seconds_in_python >= HOT_AFTER_SECONDS / 2:
+            specs = [Spec(spec.dtype, shape) for spec, shape in zip(self._specs, shapes, strict=True)]
             try:
-                self._native[shapes] = _compiler.submit(_compile, NativeLoop(*self._specialize(specs)))
+                variant.native = _compiler.submit(_compile, NativeLoop(*self._specialize(specs)))
             except NotCompilable:
-                self._native[shapes] = _NEVER
-        return self._native[shapes]
+                variant.native = _NEVER
+        return variant
 
 
 def _compile(loop: NativeLoop) -> NativeLoop | None:
@@ -80,9 +96,10 @@ def _compile(loop: NativeLoop) -> NativeLoop | None:
 
 
 def why_not_native(specs: Sequence[Spec], specialize: Specialize) -> str | None:
-    """What would keep a hot loop in Python, supposing that its variables of unknown rank turn out to be scalars."""
+    """What would keep a hot loop in Python, supposing that unknown ranks turn out to be 0, and unknown sizes 1."""
+    supposed = [Spec(spec.dtype, tuple(1 if size is None else size for size in spec.shape or ())) for spec in specs]
     try:
-        NativeLoop(*specialize([Spec(spec.dtype, spec.shape or ()) for spec in specs]))
+        NativeLoop(*specialize(supposed))
     except NotCompilable as reason:
         return str(reason)
     return None

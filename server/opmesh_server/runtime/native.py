@@ -1,4 +1,4 @@
-"""Loops over scalars as machine code, through numba."""
+"""Loops over scalars and small tensors as machine code, through numba."""
 
 from __future__ import annotations
 
@@ -9,94 +9,111 @@ from typing import Any
 
 import numpy as np
 
-from opmesh._dtypes import DType
 from opmesh_server.ops.core.context import Context
 from opmesh_server.ops.core.definition import Operator
 from opmesh_server.ops.core.program import Program
 from opmesh_server.ops.core.scalar_functions import SCALAR_FUNCTIONS
 from opmesh_server.ops.core.spec import Spec
-from opmesh_server.runtime.codegen import Writer, is_machine_scalar
+from opmesh_server.runtime.codegen import as_tuple, is_machine_scalar
+from opmesh_server.runtime.native_tensors import NotCompilable, Operand, TensorWriter, is_machine_tensor, stored
 from opmesh_server.runtime.simplify import simplify
 from opmesh_server.values.tensors import Value
 
 # Machine code cannot be interrupted, so it returns after about this many lines: some tens of milliseconds.
 _LINES_PER_SLICE = 1 << 24
+_ELEMENT_STEPS_PER_LINE = 8
 _MIN_FUEL = 16
 
 # LLVM never frees code, so there is nothing to gain by evicting from this.
 _compiled: dict[Hashable, Callable[..., Any]] = {}
 
 
-class NotCompilable(Exception):
-    """Says why a loop stays in Python."""
-
-
-class _NativeWriter(Writer):
+class _LoopWriter(TensorWriter):
     """Every iteration of every loop burns fuel. Without any, the function returns the outer loop's last whole state."""
 
     out_of_fuel = ""
-
-    def narrowed(self, expression: str, dtype: DType) -> str:
-        if dtype.numpy.kind == "i" and re.fullmatch(r"[cv\d ()*+-]+", expression):
-            # numba tells LLVM that signed sums and products never overflow, so `x + 1 < x` would be taken as false.
-            expression = re.sub(r"[cv]\d+", r"np.uint64(\g<0>)", expression)
-        # numba widens small types in arithmetic, where NumPy wraps them.
-        return f"np.{'bool_' if dtype is DType.bool else dtype}({expression})"
 
     def truth(self, name: str, spec: Spec) -> str:
         if not is_machine_scalar(spec):
             raise NotCompilable(f"a condition is {spec}")
         return name
 
-    def write_kernel_call(self, op: Operator, inputs: Sequence[str], outputs: Sequence[str]) -> None:
-        other = next((spec for spec in (*op.inputs, *op.outputs) if not is_machine_scalar(spec)), None)
-        raise NotCompilable(f"'{op.name}' ({op.node.op}) {f'works on {other}' if other else 'has no compiled form'}")
+    def write_op(self, op: Operator, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        if op.callees:
+            self.require_machine_tensors(op, op.outputs)
+        super().write_op(op, inputs, outputs)
 
     def write_loop(self, op: Operator, inputs: Sequence[str], outputs: Sequence[str]) -> None:
-        if not all(map(is_machine_scalar, op.outputs)):
-            self.write_kernel_call(op, inputs, outputs)
-        self.assign(outputs, inputs)
+        body = op.callees["body"].program
+        state, initial = Operand.all_of(outputs, op.outputs), Operand.all_of(inputs, op.inputs)
+        for variable, first, changes in zip(state, initial, _changes(simplify(body)), strict=True):
+            if changes:
+                self.copy(self.allocate(variable), first)
+            else:
+                self.assign([variable.name], [first.name])
+        self.write_repeating(op.callees["cond"].program, body, outputs, leave="break")
+
+    def write_repeating(
+        self, condition: Program, body: Program, state: Sequence[str], leave: str, then: str = "pass"
+    ) -> None:
         with self.block("while True:"):
-            self.write_iteration(op.callees["cond"].program, op.callees["body"].program, outputs, leave="break")
+            self.write_iteration(condition, body, state, leave)
+            self.line(then)
             self.line("fuel -= 1")
             self.line(self.out_of_fuel)
 
-    def bind(self, value: object) -> str:
-        if not isinstance(value, np.generic) or not is_machine_scalar(Spec(DType.from_numpy(value.dtype), ())):
-            raise NotCompilable("it has a constant that is not a scalar number")
-        return super().bind(value)
+    def carry(self, state: Sequence[str], results: Sequence[str], body: Program) -> None:
+        """A variable that changes keeps its own memory. A result may point into another's, so all are saved first."""
+        before, after = body.parameter_specs, body.result_specs
+        changing = [at for at, changes in enumerate(_changes(simplify(body))) if changes]
+        for at in changing:
+            if not is_machine_tensor(after[at]) or after[at] != before[at]:
+                raise NotCompilable(f"loop variable {at} goes from {before[at]} to {after[at]}")
+        variables, values = Operand.all_of(state, before), Operand.all_of(results, after)
+        saved = Operand.all_of(self.variables(len(state)), before)
+        for at in changing:
+            self.copy(self.allocate(saved[at]), values[at])
+        for at in changing:
+            self.copy(variables[at], saved[at])
 
 
 class NativeLoop:
     """Writing one is quick, and raises NotCompilable. `compile` is slow."""
 
     def __init__(self, condition: Program, body: Program) -> None:
+        self._specs, self._changes = body.parameter_specs, _changes(simplify(body))
         self._live = _live_variables(simplify(condition), simplify(body))
-        before, after = body.parameter_specs, body.result_specs
-        self._dtypes = [before[index].dtype.numpy for index in self._live]
-        self._writer = writer = _NativeWriter(len(before))
-        state = ", ".join(writer.parameters[index] for index in self._live)
-        writer.out_of_fuel = f"if fuel <= 0: return False, iterations, {state}"
-        with writer.block(f"def generated(fuel, {state}):"):
+        self._scalars = [at for at in self._live if self._specs[at].shape == ()]
+        self._tensors = [at for at in self._live if self._specs[at].shape != ()]
+        self._writer = writer = _LoopWriter(len(self._specs))
+        scalars, tensors = ([writer.parameters[at] for at in kind] for kind in (self._scalars, self._tensors))
+        report = f"iterations, {as_tuple(scalars)}"
+        writer.out_of_fuel = f"if fuel <= 0: return False, {report}"
+        with writer.block(""):
             writer.line("iterations = 0")
-            with writer.block("while True:"):
-                writer.write_iteration(condition, body, writer.parameters, leave=f"return True, iterations, {state}")
-                writer.line("iterations += 1")
-                writer.line("fuel -= 1")
-                writer.line(writer.out_of_fuel)
-        for index in self._live:
-            if not (is_machine_scalar(before[index]) and is_machine_scalar(after[index])):
-                raise NotCompilable(
-                    f"loop variable {index} is {after[index] if before[index].shape == () else before[index]}"
-                )
+            writer.write_repeating(condition, body, writer.parameters, f"return True, {report}", "iterations += 1")
+        for at in self._live:
+            if not is_machine_tensor(self._specs[at]):
+                raise NotCompilable(f"loop variable {at} is {self._specs[at]}")
+        pointers = [*tensors, *writer.arrays]  # Known only now that the body is written.
+        header = f"def generated({', '.join(['fuel', *scalars, *(f'array_{name}' for name in pointers)])}):"
+        writer.lines[:1] = [header, *(f"    {name} = address(array_{name})" for name in pointers)]
 
     def compile(self) -> NativeLoop:
-        writer = self._writer
+        writer, numba = self._writer, _load_numba()
+        dtypes = [stored(np.zeros(1, self._specs[at].dtype.numpy)).dtype for at in self._tensors]
+        dtypes += [array.dtype for array in writer.arrays.values()]
+        signature = (
+            numba.int64,
+            *(numba.from_dtype(self._specs[at].dtype.numpy) for at in self._scalars),
+            *(numba.types.Array(numba.from_dtype(dtype), 1, "C", readonly=True) for dtype in dtypes),
+        )
         values = [value for name, value in writer.namespace.items() if re.fullmatch(r"c\d+", name)]
-        key = writer.source, tuple(self._dtypes), tuple((value.dtype, value.tobytes()) for value in values)
+        key = writer.source, signature, tuple((value.dtype, value.tobytes()) for value in values)
         if key not in _compiled:
-            numba = _load_numba()
-            signature = (numba.int64, *map(numba.from_dtype, self._dtypes))
+            from opmesh_server.runtime.pointers import FUNCTIONS
+
+            writer.namespace |= FUNCTIONS
             _compiled[key] = numba.njit(signature, nogil=True, error_model="numpy")(writer.define())
         self._function = _compiled[key]
         return self
@@ -107,19 +124,29 @@ class NativeLoop:
         It stops just short of an iteration that fails, so that Python can run that one and name the node. It also
         stops at an iteration whose inner loops are too long for one slice.
         """
-        values = list(values)
-        fuel = _LINES_PER_SLICE // len(self._writer.lines)
+        values, writer = list(values), self._writer
+        flat = {at: stored(values[at]) for at in self._tensors}
+        fuel = _LINES_PER_SLICE // (len(writer.lines) + writer.element_steps // _ELEMENT_STEPS_PER_LINE)
         while fuel >= _MIN_FUEL and not context.cancelled:
+            working = {at: array.copy() if self._changes[at] else array for at, array in flat.items()}
+            scalars = (values[at][()] for at in self._scalars)
             try:
-                ended, iterations, *state = self._function(fuel, *(values[index][()] for index in self._live))
+                ended, iterations, state = self._function(fuel, *scalars, *working.values(), *writer.arrays.values())
             except (ValueError, ArithmeticError):
                 fuel //= 4
                 continue
-            for index, dtype, value in zip(self._live, self._dtypes, state, strict=True):
-                values[index] = dtype.type(value)
+            flat = working
+            for at, value in zip(self._scalars, state, strict=True):
+                values[at] = self._specs[at].dtype.numpy.type(value)
+            for at, array in flat.items():
+                values[at] = array.view(values[at].dtype).reshape(values[at].shape)
             if ended or not iterations:
                 return ended, values
         return False, values
+
+
+def _changes(body: Program) -> list[bool]:
+    return [result != parameter for result, parameter in zip(body.results, body.parameters, strict=True)]
 
 
 def _live_variables(condition: Program, body: Program) -> list[int]:

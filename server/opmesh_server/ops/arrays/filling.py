@@ -11,6 +11,7 @@ from opmesh._dtypes import DType, Shape, format_shape
 from opmesh._errors import invalid
 from opmesh_server.ops.arrays.common import blockwise, shape_held_by, sizes_in, unknown_sizes
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
+from opmesh_server.ops.core.lowering import moving
 from opmesh_server.ops.core.shapes import normalize_axis, same_as, scalar_item
 from opmesh_server.ops.core.signature import BOOL, INDICES, NUMBERS, TENSORS, Types
 from opmesh_server.ops.core.vectorizing import Vectorized
@@ -125,6 +126,7 @@ OPS = (
         create=create_fill,
         infer_shape=lambda op: [shape_held_by(op.inputs[0], "dims", allow_scalar=True)],
         vectorize=blockwise(create_fill, "dims"),
+        lower=moving("value"),
     ),
     *(
         OpDef(
@@ -149,6 +151,7 @@ OPS = (
         create=create_broadcast_to,
         infer_shape=lambda op: [shape_held_by(op.inputs[1], "shape")],
         vectorize=blockwise(create_broadcast_to, "shape"),
+        lower=moving("input"),
     ),
     OpDef(
         "Tile",
@@ -158,6 +161,7 @@ OPS = (
         create=create_tile,
         infer_shape=infer_tile,
         vectorize=blockwise(create_tile, "multiples"),
+        lower=moving("input"),
     ),
     OpDef(
         "OneHot",

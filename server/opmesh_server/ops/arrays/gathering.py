@@ -12,6 +12,7 @@ from opmesh._dtypes import Shape, format_shape
 from opmesh._errors import invalid
 from opmesh_server.ops.arrays.common import Sizes, checked_indices, merged, take, zero_for
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
+from opmesh_server.ops.core.lowering import Moved, Row
 from opmesh_server.ops.core.shapes import normalize_axis, scalar_item
 from opmesh_server.ops.core.signature import INDICES, TENSORS, Types
 from opmesh_server.ops.core.vectorizing import Vectorized
@@ -55,6 +56,12 @@ def gather_block(params: BlockValue, indices: BlockValue, axis: int = 0, batch_d
 def _create_along_axis(op: Operator, kernel: Kernel) -> Kernel:
     batch_dims = op.attrs["batch_dims"]
     return lambda params, indices, axis: kernel(params, indices, scalar_item(axis, "axis"), batch_dims)
+
+
+def lower_gather(op: Operator) -> Row | Moved:
+    _, indices, *axis = op.inputs
+    is_first_axis = all(spec.value == 0 for spec in axis) and not op.attrs.get("batch_dims")
+    return Row(counts_from_end=False) if is_first_axis and indices.shape in ((), (1,)) else Moved([0])
 
 
 def infer_gather(op: Operator) -> Sequence[Shape]:
@@ -141,6 +148,7 @@ OPS = (
         create=lambda op: gather,
         infer_shape=infer_gather,
         vectorize=Vectorized(lambda op: gather_block),
+        lower=lower_gather,
     ),
     OpDef(
         "GatherV2",
@@ -150,6 +158,7 @@ OPS = (
         create=partial(_create_along_axis, kernel=gather),
         infer_shape=infer_gather,
         vectorize=Vectorized(partial(_create_along_axis, kernel=gather_block), shared=("axis",)),
+        lower=lower_gather,
     ),
     OpDef(
         "GatherNd",

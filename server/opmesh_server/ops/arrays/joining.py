@@ -12,6 +12,7 @@ from opmesh._dtypes import DType, Shape, format_shape
 from opmesh._errors import invalid
 from opmesh_server.ops.arrays.common import blockwise, merged, replaced, unknown_sizes, vector_items
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
+from opmesh_server.ops.core.lowering import moving
 from opmesh_server.ops.core.shapes import normalize_axis, scalar_item
 from opmesh_server.ops.core.signature import INDICES, TENSORS, Types
 from opmesh_server.values import tensors
@@ -168,6 +169,7 @@ OPS = (
         verify=_require_values,
         infer_shape=infer_pack,
         vectorize=blockwise(create_pack),
+        lower=moving("values"),
     ),
     OpDef(
         "Unpack",
@@ -177,6 +179,7 @@ OPS = (
         create=create_unpack,
         infer_shape=infer_unpack,
         vectorize=blockwise(create_unpack),
+        lower=moving("value"),
     ),
     OpDef(
         "ConcatV2",
@@ -187,6 +190,7 @@ OPS = (
         verify=_require_values,
         infer_shape=infer_concat,
         vectorize=blockwise(create_concat, "axis"),
+        lower=moving("values"),
     ),
     OpDef(
         "Split",
@@ -196,6 +200,7 @@ OPS = (
         create=create_split,
         infer_shape=infer_split,
         vectorize=blockwise(create_split, "split_dim"),
+        lower=moving("value"),
     ),
     OpDef(
         "SplitV",
@@ -205,5 +210,6 @@ OPS = (
         create=create_split_by_sizes,
         infer_shape=infer_split_by_sizes,
         vectorize=blockwise(create_split_by_sizes, "size_splits", "split_dim"),
+        lower=moving("value"),
     ),
 )

@@ -10,6 +10,7 @@ from opmesh._dtypes import Shape
 from opmesh._errors import invalid
 from opmesh_server.ops.arrays.common import blockwise, unknown_sizes, vector_items
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
+from opmesh_server.ops.core.lowering import moving
 from opmesh_server.ops.core.shapes import normalize_axis, same_as
 from opmesh_server.ops.core.signature import INDICES, TENSORS
 from opmesh_server.values.tensors import Tensor, rearrange
@@ -68,6 +69,7 @@ OPS = (
         create=create_transpose,
         infer_shape=infer_transpose,
         vectorize=blockwise(create_transpose, "perm"),
+        lower=moving("x"),
     ),
     OpDef(
         "ReverseV2",
@@ -77,6 +79,7 @@ OPS = (
         create=create_reverse,
         infer_shape=same_as("tensor"),
         vectorize=blockwise(create_reverse, "axis"),
+        lower=moving("tensor"),
     ),
     OpDef(
         "Roll",
@@ -86,5 +89,6 @@ OPS = (
         create=create_roll,
         infer_shape=same_as("input"),
         vectorize=blockwise(create_roll, "shift", "axis"),
+        lower=moving("input"),
     ),
 )

@@ -12,6 +12,7 @@ from opmesh._dtypes import DType, Shape, format_shape
 from opmesh._errors import invalid
 from opmesh_server.ops.arrays.common import Sizes, blockwise, element_count, unknown_sizes, vector_items
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
+from opmesh_server.ops.core.lowering import reshaping
 from opmesh_server.ops.core.shapes import normalize_axis
 from opmesh_server.ops.core.signature import INDICES, STRING, TENSORS, Types
 from opmesh_server.values.tensors import Tensor
@@ -124,6 +125,7 @@ OPS = (
         create=create_reshape,
         infer_shape=infer_reshape,
         vectorize=blockwise(create_reshape, "shape"),
+        lower=reshaping,
     ),
     OpDef(
         "Squeeze",
@@ -133,6 +135,7 @@ OPS = (
         create=create_squeeze,
         infer_shape=infer_squeeze,
         vectorize=blockwise(create_squeeze),
+        lower=reshaping,
     ),
     OpDef(
         "ExpandDims",
@@ -142,6 +145,7 @@ OPS = (
         create=create_expand_dims,
         infer_shape=infer_expand_dims,
         vectorize=blockwise(create_expand_dims, "dim"),
+        lower=reshaping,
     ),
     OpDef(
         "Bitcast",

@@ -17,6 +17,7 @@ from opmesh._dtypes import Shape, format_shape
 from opmesh._errors import Error, invalid
 from opmesh_server.ops.arrays.common import checked_indices, element_count, take, unknown_sizes, vector_items
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
+from opmesh_server.ops.core.lowering import Moved, Row, moving
 from opmesh_server.ops.core.signature import INDICES, TENSORS, Types
 from opmesh_server.ops.core.vectorizing import Vectorized
 from opmesh_server.values import rows
@@ -68,6 +69,9 @@ class _Masks(NamedTuple):
         return self.to_index(vector_items(begin, "begin"), vector_items(end, "end"), vector_items(strides, "strides"))
 
 
+_ONE_ROW = _Masks(0, 0, 0, 0, shrink_axis_mask=1)
+
+
 def create_strided_slice(op: Operator) -> Kernel:
     masks = _Masks.of(op)
     _, known_begin, known_end, known_strides = (spec.value for spec in op.inputs)
@@ -86,7 +90,13 @@ def create_strided_slice(op: Operator) -> Kernel:
         with suppress(Error):  # Bad bounds are a fault only if the node runs.
             index = _unwrapped(masks.read(known_begin, known_end, known_strides))
             return lambda x, begin, end, strides: x[index]
-    return pick_row if masks == (0, 0, 0, 0, 1) and known_strides.tolist() == [1] else strided_slice
+    return pick_row if masks == _ONE_ROW and known_strides.tolist() == [1] else strided_slice
+
+
+def lower_strided_slice(op: Operator) -> Row | Moved:
+    _, begin, end, strides = op.inputs
+    picks_row = _Masks.of(op) == _ONE_ROW and begin.shape == end.shape == strides.shape == (1,) and strides.value == 1
+    return Row(counts_from_end=True) if picks_row else Moved([0])
 
 
 def infer_strided_slice(op: Operator) -> Sequence[Shape]:
@@ -219,6 +229,7 @@ OPS = (
         create=create_strided_slice,
         infer_shape=infer_strided_slice,
         vectorize=Vectorized(lambda op: partial(_on_block, _Masks.of(op).to_index), shared=("strides",)),
+        lower=lower_strided_slice,
     ),
     OpDef(
         "Slice",
@@ -228,5 +239,6 @@ OPS = (
         create=lambda op: _slice,
         infer_shape=infer_slice,
         vectorize=Vectorized(lambda op: _slice_block),
+        lower=moving("input"),
     ),
 )

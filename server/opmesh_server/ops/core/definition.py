@@ -13,6 +13,7 @@ from opmesh._dtypes import Shape
 from opmesh._errors import Error
 from opmesh_server.graph.model import Node
 from opmesh_server.ops.core.context import current_context
+from opmesh_server.ops.core.lowering import LoweringRule
 from opmesh_server.ops.core.signature import Port, Signature
 from opmesh_server.ops.core.spec import Spec
 from opmesh_server.values import limits
@@ -73,6 +74,7 @@ class OpDef:
     infer_format: FormatRule = share_first_format
     # For generated code: the op on scalars as an expression, or None for dtypes that it does not suit.
     inline: Callable[[Operator], str | None] | None = None
+    lower: LoweringRule | None = None  # For compiled loops: the op on small tensors.
     # Prepares the functions that the op calls. They are then in `Operator.callees`.
     link: Callable[[Operator, Linker], Mapping[str, Callee]] | None = None
     effect: Effect = Effect.PURE

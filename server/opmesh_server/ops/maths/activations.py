@@ -8,6 +8,7 @@ from opmesh._dtypes import DType
 from opmesh_server.ops.core.definition import Operator
 from opmesh_server.ops.core.scalar_functions import scalar_function
 from opmesh_server.ops.core.signature import FLOATS, REALS
+from opmesh_server.ops.maths.exponentials import plain_sigmoid
 from opmesh_server.ops.maths.formulas import UNARY, Formula, Ports, calling, elementwise_op
 from opmesh_server.ops.maths.precision import INEXACT
 from opmesh_server.values.tensors import Tensor
@@ -58,7 +59,7 @@ _GRADIENTS = {
 }
 
 OPS = (
-    elementwise_op("Sigmoid", UNARY, {INEXACT: calling(sigmoid)}),
+    elementwise_op("Sigmoid", UNARY, {INEXACT: calling(sigmoid, on_float32_tensors=plain_sigmoid)}),
     elementwise_op("Softplus", _ACTIVATION, {FLOATS: calling(softplus)}),
     elementwise_op("Softsign", _ACTIVATION, {FLOATS: calling(softsign)}),
     elementwise_op("Elu", _ACTIVATION, {FLOATS: calling(elu)}),

@@ -15,6 +15,7 @@ import numpy as np
 from opmesh._dtypes import Shape
 from opmesh._errors import invalid
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
+from opmesh_server.ops.core.lowering import pointwise, pointwise_on_one_shape
 from opmesh_server.ops.core.scalar_functions import scalar_function
 from opmesh_server.ops.core.shapes import same_as
 from opmesh_server.ops.core.signature import COMPLEX, FLOATS, INTEGERS, NUMBERS, REALS, SIGNED, STRING
@@ -129,6 +130,7 @@ OPS = (
         infer_shape=_add_n_shape,
         vectorize=on_rows(lambda op: add_all),
         inline=lambda op: " + ".join(f"{{{at}}}" for at in range(len(op.inputs))),
+        lower=pointwise_on_one_shape,
     ),
     replace(
         blockwise_op(
@@ -140,5 +142,6 @@ OPS = (
             infer_shape=same_as("t"),
         ),
         inline=lambda op: "np.maximum(np.minimum({0}, {2}), {1})",
+        lower=lambda op: pointwise(op) if all(spec.shape in ((), op.inputs[0].shape) for spec in op.inputs) else None,
     ),
 )

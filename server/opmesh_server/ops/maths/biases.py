@@ -10,6 +10,7 @@ from opmesh._dtypes import Shape, format_shape
 from opmesh._errors import invalid
 from opmesh_server.ops.core.definition import Formats, Kernel, OpDef, Operator
 from opmesh_server.ops.core.formats import data_format, stated_format
+from opmesh_server.ops.core.lowering import Pointwise
 from opmesh_server.ops.core.shapes import broadcast, same_as
 from opmesh_server.ops.core.signature import INDICES, NUMBERS
 from opmesh_server.ops.core.vectorizing import PerElement, Vectorized
@@ -59,6 +60,11 @@ def create_bias_add_for_blocks(op: Operator) -> Kernel:
     return run
 
 
+def _lower_bias_add(op: Operator) -> Pointwise | None:
+    shape, bias = (spec.shape or () for spec in op.inputs)
+    return Pointwise("{0} + {1}") if _channel_axis(op) == -1 and len(shape) > 1 and bias == shape[-1:] else None
+
+
 def _bias_add_formats(op: Operator, formats: Formats) -> Formats:
     # Its data_format serves every rank, so it says that the value is an image only if that has four axes.
     return stated_format(op, formats) if op.inputs[0].rank == 4 else formats
@@ -106,6 +112,7 @@ OPS = (
             infer_shape=same_as("value"),
             infer_format=_bias_add_formats,
             vectorize=Vectorized(create_bias_add_for_blocks),
+            lower=_lower_bias_add,
         )
         for op_type, attrs in (("BiasAdd", _WITH_FORMAT), ("BiasAddV1", {"T": NUMBERS}))
     ),

@@ -9,6 +9,7 @@ import numpy as np
 from opmesh._dtypes import DType
 from opmesh._errors import invalid, unimplemented
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
+from opmesh_server.ops.core.lowering import pointwise
 from opmesh_server.ops.core.scalar_functions import scalar_function
 from opmesh_server.ops.core.shapes import same_as
 from opmesh_server.ops.core.signature import ANY, COMPLEX, FLOATS, INTEGERS, Types
@@ -121,6 +122,7 @@ OPS = (
         infer_shape=same_as("x"),
         vectorize=elementwise(),
         inline=inline_cast,
+        lower=pointwise,
     ),
     _complex_op("Complex", Ports("real: T, imag: T", "out: Tout"), _complex_from_parts, _PART, _WHOLE),
     _complex_op("ComplexAbs", Ports("x: T", "y: Tout"), np.abs, _WHOLE, _PART),

@@ -12,8 +12,9 @@ import numpy as np
 from opmesh._dtypes import Shape, format_shape
 from opmesh._errors import invalid
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
+from opmesh_server.ops.core.lowering import Product
 from opmesh_server.ops.core.shapes import broadcast
-from opmesh_server.ops.core.signature import NUMBERS
+from opmesh_server.ops.core.signature import FLOATS, NUMBERS
 from opmesh_server.ops.core.vectorizing import Vectorized, aligned
 from opmesh_server.ops.maths.checks import require_min_rank, require_same_shape, with_rank
 from opmesh_server.ops.maths.precision import HALF_FLOATS
@@ -83,6 +84,12 @@ class _Product:
 
         return run
 
+    def lower(self, op: Operator) -> Product | None:
+        if len({spec.dtype for spec in (*op.inputs, *op.outputs)}) > 1 or op.outputs[0].dtype not in FLOATS.allowed:
+            return None
+        first, second = (op.attrs[name] for name in self.flip_attrs)
+        return Product((first, second)) if op.outputs[0].rank == 2 else None
+
     def _create_unchecked(self, op: Operator) -> Kernel:
         dtype = op.outputs[0].dtype
         working = np.float32 if dtype in HALF_FLOATS.allowed else dtype.numpy
@@ -103,6 +110,7 @@ class _Product:
             create=self.create,
             infer_shape=lambda op: [self.shape(op, op.inputs[0].shape, op.inputs[1].shape)],
             vectorize=Vectorized(self.create_for_blocks),
+            lower=self.lower,
         )
 
 

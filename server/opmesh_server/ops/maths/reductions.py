@@ -12,6 +12,7 @@ import numpy as np
 from opmesh._dtypes import DType, Shape
 from opmesh._errors import invalid
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
+from opmesh_server.ops.core.lowering import Folded
 from opmesh_server.ops.core.shapes import normalize_axis, same_as, scalar_item, scalar_shapes
 from opmesh_server.ops.core.signature import FLOATS, INDICES, INTEGERS, NUMBERS, REALS, SIGNED, Types
 from opmesh_server.ops.core.vectorizing import on_rows
@@ -76,8 +77,14 @@ def _reduced_shape(op: Operator) -> Sequence[Shape]:
     return [None if listed.static_shape is None else (None,) * (len(shape) - math.prod(listed.static_shape))]
 
 
-def _reduction_op(op_type: str, types: Types | None, reducer_for: Callable[[DType], Reducer]) -> OpDef:
-    """Without `types`, the op takes bools and has no attribute `T`."""
+def _reduction_op(op_type: str, types: Types | None, reducer_for: Callable[[DType], Reducer], step: str = "") -> OpDef:
+    """Without `types`, the op takes bools and has no attribute `T`. `step` is what a compiled loop folds with."""
+
+    def lower(op: Operator) -> Folded | None:
+        (tensor, listed), is_mean = op.inputs, reducer_for is _mean
+        if not step or listed.value is None or (is_mean and tensor.dtype not in FLOATS.allowed):
+            return None
+        return Folded(_checked_axes(tuple(listed.value.ravel().tolist()), tensor.rank), step, is_mean)
 
     def create(op: Operator, block_axes: int = 0) -> Kernel:
         reducer, keep = reducer_for(op.inputs[0].dtype), op.attrs["keep_dims"]
@@ -99,6 +106,7 @@ def _reduction_op(op_type: str, types: Types | None, reducer_for: Callable[[DTyp
         create=create,
         infer_shape=_reduced_shape,
         vectorize=on_rows(partial(create, block_axes=1), shared=("reduction_indices",)),
+        lower=lower,
     )
 
 
@@ -123,13 +131,13 @@ def _l2_loss_rows(x: Tensor) -> Tensor:
 
 
 OPS = (
-    _reduction_op("All", None, partial(_folding, np.logical_and)),
-    _reduction_op("Any", None, partial(_folding, np.logical_or)),
-    _reduction_op("Sum", NUMBERS, partial(_folding, np.add)),
-    _reduction_op("Prod", NUMBERS, partial(_folding, np.multiply)),
-    _reduction_op("Max", REALS, partial(_folding, np.maximum)),
-    _reduction_op("Min", REALS, partial(_folding, np.minimum)),
-    _reduction_op("Mean", NUMBERS, _mean),
+    _reduction_op("All", None, partial(_folding, np.logical_and), "{0} & {1}"),
+    _reduction_op("Any", None, partial(_folding, np.logical_or), "{0} | {1}"),
+    _reduction_op("Sum", NUMBERS, partial(_folding, np.add), "{0} + {1}"),
+    _reduction_op("Prod", NUMBERS, partial(_folding, np.multiply), "{0} * {1}"),
+    _reduction_op("Max", REALS, partial(_folding, np.maximum), "np.maximum({0}, {1})"),
+    _reduction_op("Min", REALS, partial(_folding, np.minimum), "np.minimum({0}, {1})"),
+    _reduction_op("Mean", NUMBERS, _mean, "{0} + {1}"),
     _reduction_op("EuclideanNorm", NUMBERS, _euclidean_norm),
     *(
         blockwise_op(

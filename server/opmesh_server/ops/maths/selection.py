@@ -8,6 +8,7 @@ import numpy as np
 
 from opmesh._dtypes import Shape
 from opmesh_server.ops.core.definition import OpDef, Operator
+from opmesh_server.ops.core.lowering import Pointwise, pointwise
 from opmesh_server.ops.core.shapes import broadcast_inputs
 from opmesh_server.ops.core.signature import TENSORS
 from opmesh_server.ops.core.vectorizing import Vectorized, elementwise
@@ -41,6 +42,11 @@ def _select_shape(op: Operator) -> Sequence[Shape]:
     return [otherwise.shape if then.shape is None else then.shape]
 
 
+def _lower_select(op: Operator) -> Pointwise | None:
+    condition, then, otherwise = (spec.shape for spec in op.inputs)
+    return pointwise(op) if then == otherwise and condition in ((), then) else None
+
+
 OPS = tuple(
     OpDef(
         op_type,
@@ -51,9 +57,10 @@ OPS = tuple(
         infer_shape=infer_shape,
         vectorize=vectorize,
         inline=lambda op: "{1} if {0} else {2}",
+        lower=lower,
     )
-    for op_type, create, infer_shape, vectorize in (
-        ("Select", lambda op: select, _select_shape, Vectorized(lambda op: select)),
-        ("SelectV2", lambda op: select_broadcasting, broadcast_inputs, elementwise()),
+    for op_type, create, infer_shape, vectorize, lower in (
+        ("Select", lambda op: select, _select_shape, Vectorized(lambda op: select), _lower_select),
+        ("SelectV2", lambda op: select_broadcasting, broadcast_inputs, elementwise(), pointwise),
     )
 )
