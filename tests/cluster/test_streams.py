@@ -33,6 +33,24 @@ def test_one_file_is_split_between_workers_and_elements_keep_their_structure(cli
     assert next(client.iterate(dataset.SerializeToString()))[0] == b""
 
 
+def test_heavy_functions_after_a_shuffle_are_shared_and_give_what_one_worker_gives(client):
+    def heavy(x):
+        noise = opmesh.random_uniform([1500], maxval=1000, dtype=opmesh.int64, seed=1)
+        return x, opmesh.reduce_sum(noise * x) + 7 // (x % 500)
+
+    def pipeline():
+        return Dataset.range(1500).shuffle(400, seed=2).map(heavy).ignore_errors()
+
+    with opmesh.device("/task:0"):
+        expected = list(client.iterate(pipeline()))
+    stream = client.iterate(pipeline())
+    head = list(itertools.islice(stream, 900))
+    resumed = client.iterate(pipeline(), resume=stream.checkpoint())
+    assert head + list(stream) == head + list(resumed) == expected
+    assert stream.stats()["map"]["workers"] == [worker.name for worker in client.workers()]
+    assert stream.stats()["map"]["elements"] == resumed.stats()["map"]["elements"] == 1497
+
+
 def test_pipeline_keeps_to_the_device_it_asks_for(client):
     with opmesh.device("/task:1"):
         stream = client.iterate(Dataset.range(5000).filter(lambda x: x < 2))

@@ -8,6 +8,7 @@ import pytest
 import opmesh
 from opmesh import Dataset, strings
 from opmesh_server.data.dataset import Scope
+from opmesh_server.data.functions import ElementFunction
 from opmesh_server.runtime.interpreter import Interpreted
 from tests.support.datasets import group_by_window, windows_mapped
 from tests.support.errors import fails
@@ -90,7 +91,9 @@ def random_pipeline(rng):
 
 
 @pytest.mark.parametrize("seed", range(80))
-def test_every_way_of_reading_agrees_with_the_interpreter(seed):
+def test_every_way_of_reading_agrees_with_the_interpreter(seed, monkeypatch):
+    # In every other case, all functions count as heavy enough to be sent to the lanes in portions.
+    monkeypatch.setattr(ElementFunction, "cost_of", lambda self, size: (seed % 2, 0))
     rng = random.Random(seed)
     dataset = random_pipeline(rng)
     expected = drain(Scope(lockstep=True).open(make_dataset(dataset, Interpreted)), limit=1)

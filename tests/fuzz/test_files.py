@@ -11,7 +11,6 @@ from opmesh import Dataset, DType
 from opmesh.v1.saved_model_pb2 import BundleEntryProto, BundleHeaderProto
 from opmesh_server.data.checkpoint import seed_in
 from opmesh_server.data.dataset import Scope
-from opmesh_server.data.splits import LocalLane
 from opmesh_server.data.stream import Stream
 from opmesh_server.ops.checkpoints.bundle import INDEX, write_bundle
 from opmesh_server.ops.checkpoints.slices import Slice
@@ -25,7 +24,7 @@ from opmesh_server.runtime.interpreter import interpret
 from opmesh_server.values.strings import Strings
 from tests.support.fuzzing import fuzz, mutate_bytes, mutate_message
 from tests.support.ops import op_program
-from tests.support.programs import drain, make_dataset
+from tests.support.programs import drain, local_lanes, make_dataset
 from tests.support.records import record_header, tfrecords
 
 CSV = b'name,count,share\r\n"a ""b""",1,0.5\nc,,1e3\n"d\ne",-7,nan\n'
@@ -106,9 +105,7 @@ def test_positions(run):
     made = run(make_dataset, dataset)
 
     def resumed(position):
-        stream = Stream(
-            made, seed_in(position) if position else 0, "", None, lambda graph: [LocalLane(make_dataset(graph))]
-        )
+        stream = Stream(made, seed_in(position) if position else 0, "", None, local_lanes)
         stream.seek(position, 4)
         return stream.position(stream.progress())
 

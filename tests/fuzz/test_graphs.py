@@ -14,7 +14,6 @@ from opmesh.v1.saved_model_pb2 import SavedModel
 from opmesh_server.catalog import FACTORY
 from opmesh_server.compat.models import import_model
 from opmesh_server.coordinator.plans import PreparedGraph, RunKey
-from opmesh_server.data.splits import LocalLane
 from opmesh_server.data.stream import Stream, build_dataset, require_pipeline
 from opmesh_server.graph.fingerprint import fingerprint
 from opmesh_server.graph.graphdef import export_graph
@@ -28,7 +27,7 @@ from opmesh_server.values.codec import pack_block, pack_value, unpack_value
 from opmesh_server.values.tensors import zeros
 from tests.support import paddle
 from tests.support.fuzzing import fuzz, mutate_bytes, mutate_message
-from tests.support.programs import make_dataset
+from tests.support.programs import local_lanes
 
 DEVICES = Devices({f"/job:worker/replica:0/task:{task}/device:CPU:0": DeviceProperties(type="CPU") for task in (0, 1)})
 SAVED_MODELS = Path(__file__).parents[1] / "compat" / "samples"
@@ -100,7 +99,7 @@ def test_pipelines():
         prepared = PreparedGraph(serialized, "")
         program = prepared.pipeline(FACTORY)
         digest = fingerprint(program.graph, require_pipeline(prepared.graph))
-        stream = Stream(build_dataset(program, 0), 0, digest, None, lambda graph: [LocalLane(make_dataset(graph))])
+        stream = Stream(build_dataset(program, 0), 0, digest, None, local_lanes)
         for _, (item, progress) in zip(range(4), stream.items(), strict=False):
             if isinstance(item, opmesh.Error):
                 raise item

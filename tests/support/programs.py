@@ -3,8 +3,10 @@
 import opmesh
 from opmesh_server.catalog import FACTORY
 from opmesh_server.data.dataset import Scope
+from opmesh_server.data.lanes import LocalLane
 from opmesh_server.data.merging import SpreadingScope
-from opmesh_server.data.splits import LocalLane, read_item
+from opmesh_server.data.serialize import serialize
+from opmesh_server.data.splits import read_item
 from opmesh_server.data.stream import build_dataset, require_pipeline
 from opmesh_server.graph.graphdef import parse_graph
 from opmesh_server.graph.model import Edge
@@ -44,8 +46,13 @@ def make_dataset(dataset, engine=Compiled):
     return build_dataset(Checker(graph, FACTORY, engine).check({}, [require_pipeline(graph)]))
 
 
+def local_lanes(dataset, count=1):
+    """Each has the dataset as another worker would get it."""
+    return [LocalLane(make_dataset(serialize(dataset))) for _ in range(count)]
+
+
 def spreading(lanes):
-    return SpreadingScope(open_lanes=lambda graph: [LocalLane(make_dataset(graph)) for _ in range(lanes)])
+    return SpreadingScope(open_lanes=lambda dataset: local_lanes(dataset, lanes))
 
 
 def drain(iterator, limit=1 << 16, most=None):

@@ -149,16 +149,26 @@ class LeadStreamRequest(_message.Message):
     def __init__(self, read: _Optional[_Union[_coordinator_pb2.ReadRequest, _Mapping]] = ..., peers: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class ReadSplitsRequest(_message.Message):
-    __slots__ = ("graph", "start", "stop", "trace")
+    __slots__ = ("graph", "start", "stop", "size", "tensors", "more", "chunk", "dice", "trace")
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    DICE_FIELD_NUMBER: _ClassVar[int]
     TRACE_FIELD_NUMBER: _ClassVar[int]
     graph: bytes
     start: _containers.RepeatedScalarFieldContainer[int]
     stop: _containers.RepeatedScalarFieldContainer[int]
+    size: int
+    tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.NamedTensor]
+    more: bool
+    chunk: bytes
+    dice: _containers.RepeatedScalarFieldContainer[int]
     trace: bool
-    def __init__(self, graph: _Optional[bytes] = ..., start: _Optional[_Iterable[int]] = ..., stop: _Optional[_Iterable[int]] = ..., trace: bool = ...) -> None: ...
+    def __init__(self, graph: _Optional[bytes] = ..., start: _Optional[_Iterable[int]] = ..., stop: _Optional[_Iterable[int]] = ..., size: _Optional[int] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., chunk: _Optional[bytes] = ..., dice: _Optional[_Iterable[int]] = ..., trace: bool = ...) -> None: ...
 
 class ReadSplitsResponse(_message.Message):
     __slots__ = ("size", "tensors", "more", "chunk", "error", "stats", "done", "seconds", "busy_nanos", "spans")

@@ -173,7 +173,7 @@ class WorkerServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ReadSplits(self, request_iterator, context):
-        """Runs element-wise stages on one split after another, for a stream's leader.
+        """Runs one job after another for a stream's leader: element-wise stages on a split, or a function on a portion.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

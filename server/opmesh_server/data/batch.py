@@ -53,7 +53,7 @@ class MapAndBatch(Batch):
     def __init__(self, op: Operator, function: ElementFunction, *arguments: Value) -> None:
         super().__init__(op, *arguments)
         self.batched = Map(part_of(op, "map"), function, *arguments)
-        self.batched.is_elementwise = False  # It has no node of its own to send to other workers.
+        self.batched.is_elementwise = self.batched.has_own_node = False
 
 
 class _BatchIterator(DatasetIterator):

@@ -6,7 +6,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from grpc import StatusCode
 
@@ -22,6 +22,9 @@ from opmesh_server.values import limits
 from opmesh_server.values.block import Block
 from opmesh_server.values.caching import cached_property
 from opmesh_server.values.tensors import Value
+
+if TYPE_CHECKING:
+    from opmesh_server.data.lanes import LanePool
 
 # Large enough to hide the cost of a Python call, and small enough for the processor's caches.
 MAX_BLOCK_ROWS = 1 << 16
@@ -133,6 +136,10 @@ class Scope:
     def open(self, dataset: Dataset) -> DatasetIterator:
         return dataset.iterator(self)
 
+    def lanes_for(self, stage: Dataset) -> LanePool | None:
+        """Those that may help with the stage's function."""
+        return None
+
     def in_epoch(self, epoch: int) -> Self:
         return replace(self, epoch=epoch)
 
@@ -161,6 +168,7 @@ class DatasetIterator(ABC):
         self._inputs = list(inputs)
         self._counts = {"elements": 0}
         self._released: Statistics = {}
+        self._helpers: set[str] = set()  # The workers that have done some of its work.
         self._has_ended = False
         self._lock = threading.RLock()
 
@@ -229,7 +237,7 @@ class DatasetIterator(ABC):
             iterator.set_state(state)
 
     def _own_statistics(self) -> Statistics:
-        workers = [current_context().worker]
+        workers = sorted({current_context().worker, *self._helpers})
         return {self._op.name: {"op": self._op.node.op, "counts": dict(self._counts), "workers": workers}}
 
     def _statistics_of(self, iterator: DatasetIterator) -> Statistics:

@@ -11,12 +11,11 @@ from grpc import StatusCode
 from opmesh._attrs import FunctionName
 from opmesh._dtypes import DType, format_shape
 from opmesh._errors import Error, invalid
-from opmesh_server.data.cursor import Cursor
-from opmesh_server.data.dataset import MAX_BLOCK_ROWS, Dataset, DatasetIterator, Scope, dataset_op
+from opmesh_server.data.dataset import MAX_BLOCK_ROWS, DatasetIterator, Scope, dataset_op
 from opmesh_server.data.functions import ElementFunction, link_element_function, recoded
+from opmesh_server.data.portions import Applying, ApplyingIterator
 from opmesh_server.ops.core.context import current_context
 from opmesh_server.ops.core.definition import Kernel, Operator
-from opmesh_server.ops.core.draws import Dice
 from opmesh_server.ops.core.program import Program
 from opmesh_server.runtime.simplify import simplify
 from opmesh_server.values import rows
@@ -33,38 +32,27 @@ def returned_argument(predicate: Program) -> int | None:
     return program.parameters.index(program.results[0])
 
 
-class Filter(Dataset):
+class Filter(Applying):
     is_elementwise = True
 
     def __init__(self, op: Operator, predicate: ElementFunction, returned: int | None, *arguments: Value) -> None:
         super().__init__(op, *arguments)
-        self._predicate, self._returned = predicate, returned
-        self._captures = predicate.bind(arguments[0].dtypes, arguments)
+        self.function, self.returned = predicate, returned
+        self.captures = predicate.bind(arguments[0].dtypes, arguments)
 
     def iterator(self, scope: Scope) -> DatasetIterator:
         return _FilterIterator(self, scope)
 
-    def block_size(self, scope: Scope) -> int:
-        return (
-            MAX_BLOCK_ROWS if self._returned is not None and not scope.lockstep else self._predicate.block_size(scope)
-        )
+    def returned_column(self, block: Block) -> Column:
+        """For a predicate that only returns one of its arguments."""
+        assert self.returned is not None
+        if self.returned < len(block.columns):
+            return block.columns[self.returned]
+        return rows.spread(self.captures[self.returned - len(block.columns)], block.size)
 
-    def judge_prefix(self, block: Block, dice: Dice) -> Array:
-        """Whether to keep each of one or more of the block's first elements. Raises only if the first one fails."""
-        results: Sequence[Column]
-        if self._returned is None:
-            try:
-                results = self._predicate.apply_to_prefix(block, self._captures, dice).columns
-            except Error as error:
-                raise recoded(error, StatusCode.INTERNAL) from None
-        elif self._returned < len(block.columns):
-            results = [block.columns[self._returned]]
-        else:
-            results = [rows.spread(self._captures[self._returned - len(block.columns)], block.size)]
-        return self._as_mask(results)
-
-    def _as_mask(self, results: Sequence[Column]) -> Array:
-        dtypes = [spec.dtype for spec in self._predicate.callee.program.result_specs]
+    def as_mask(self, results: Sequence[Column]) -> Array:
+        """Whether to keep each of one or more of the first elements. Raises only if the first result is wrong."""
+        dtypes = [spec.dtype for spec in self.function.callee.program.result_specs]
         if dtypes != [DType.bool]:
             raise self.op.blame(invalid(f"its predicate returns {dtypes}", "return exactly one bool"))
         (column,) = results
@@ -85,27 +73,27 @@ class TakeWhile(Filter):
         return _TakeWhileIterator(self, scope)
 
 
-class _Judging(DatasetIterator):
-    def __init__(self, dataset: Filter, scope: Scope) -> None:
-        self._cursor = Cursor(dataset, scope.open(dataset.inputs[0]))
-        super().__init__(dataset, self._cursor)
-        self._dataset, self._scope, self._dice = dataset, scope, scope.dice(dataset)
+class _Judging(ApplyingIterator):
+    _stage: Filter
 
-    def _judge(self, block: Block) -> Array:
+    def _judge(self, block: Block, reach: int) -> Array:
+        stage = self._stage
         try:
-            return self._dataset.judge_prefix(block, self._dice.at(self._cursor.index))
-        except Error:
+            if stage.returned is not None:
+                return stage.as_mask([stage.returned_column(block.slice(0, reach))])
+            return stage.as_mask(self._apply(block, reach).columns)
+        except Error as error:
             self._cursor.advance(1)
-            raise
+            raise recoded(error, StatusCode.INTERNAL) from None
 
 
 class _TakeWhileIterator(_Judging):
     def _read(self, limit: int) -> Block | None:
-        size = min(limit, self._dataset.block_size(self._scope))
-        block = self._cursor.peek(size)
+        limit = 1 if self._scope.lockstep else limit
+        block = self._cursor.peek(limit)
         if block is None:
             return None
-        mask = self._judge(block.slice(0, size))
+        mask = self._judge(block, limit)[:limit]
         count = mask.size if mask.all() else int(mask.argmin())
         self._cursor.advance(count)
         return block.slice(0, count) if count else None
@@ -118,9 +106,9 @@ class _FilterIterator(_Judging):
         self._mask: Array = np.empty(0, bool)  # For the elements at the cursor that have been judged already.
 
     def _read(self, limit: int) -> Block | None:
-        while block := self._cursor.peek(size := self._dataset.block_size(self._scope)):
+        while block := self._cursor.peek(reach := self._reach(limit)):
             if not self._mask.size:
-                self._mask = self._judge(block.slice(0, size))
+                self._mask = self._judge(block, reach)
             kept = np.flatnonzero(self._mask)
             # Stop right after the last element asked for, so that the counts are those of an element-wise filter.
             kept, used = (kept[:limit], int(kept[limit - 1]) + 1) if kept.size >= limit else (kept, self._mask.size)
@@ -132,6 +120,12 @@ class _FilterIterator(_Judging):
                 return block.slice(0, used) if kept.size == used else block.take(kept)
             current_context().raise_if_cancelled()
         return None
+
+    def _reach(self, limit: int) -> int:
+        """It cannot know how many elements it must judge to keep `limit` of them."""
+        if self._scope.lockstep:
+            return 1
+        return MAX_BLOCK_ROWS if self._stage.returned is not None else max(limit, self._stage.function.pace)
 
 
 def create_judging(kind: type[Filter], op: Operator) -> Kernel:

@@ -54,6 +54,8 @@ class ElementFunction:
         self._op, self._captures_port = op, f"{attr}_other_arguments" if attr else "other_arguments"
         self._may_loop = _has_loop(self.callee.program)
         self._pacer = Pacer(size=16, max_size=MAX_BLOCK_ROWS, target_seconds=0.1, target_bytes=MAX_BLOCK_BYTES)
+        # Seconds and bytes for each element of the latest blocks. One alone may have waited for a library to load.
+        self._costs = (0.0, 0.0), (0.0, 0.0)
 
     def bind(self, dtypes: Sequence[DType], arguments: Sequence[Value]) -> list[Value]:
         """Check that the function suits its input, and return the captures among the node's arguments."""
@@ -62,8 +64,18 @@ class ElementFunction:
         require_dtypes("its input gives", dtypes, taken[: len(taken) - len(captures)])
         return captures
 
+    @property
+    def pace(self) -> int:
+        """How many elements to give it at a time."""
+        return self._pacer.size
+
     def block_size(self, scope: Scope) -> int:
-        return 1 if scope.lockstep else self._pacer.size
+        return 1 if scope.lockstep else self.pace
+
+    def cost_of(self, size: int) -> tuple[float, float]:
+        """About how many seconds so many elements take, and how many bytes go in and come out."""
+        seconds, nbytes = min(self._costs)
+        return size * seconds, size * nbytes
 
     def apply_to_prefix(self, block: Block, captures: Sequence[Value], dice: Dice) -> Block:
         """The results for one or more of the block's first elements. Raises only if the very first one fails."""
@@ -77,11 +89,11 @@ class ElementFunction:
                 self._pacer.size = max(1, block.size // 8)
                 block = block.slice(0, self._pacer.size)
             else:
-                self._pacer.record(block.size, time.perf_counter() - started, max(block.nbytes, results.nbytes))
+                self._record(block, results, time.perf_counter() - started)
                 return results
         started = time.perf_counter()
         results = Block.from_groups(rows.from_elements([self.apply(block.element(0), captures, dice)]))
-        self._pacer.record(1, time.perf_counter() - started, max(block.nbytes, results.nbytes))
+        self._record(block, results, time.perf_counter() - started)
         return results
 
     def apply(self, element: Sequence[Value], captures: Sequence[Value], dice: Dice) -> Sequence[Value]:
@@ -89,6 +101,13 @@ class ElementFunction:
             return self._rolling(dice, 1, self.callee, *element, *captures)
         except Exception as error:
             raise self._op.blame(error) from None
+
+    def _record(self, block: Block, results: Block, seconds: float) -> None:
+        taken, given = block.nbytes, results.nbytes
+        self._pacer.record(block.size, seconds, max(taken, given))
+        # A block far below the pace mostly shows the fixed cost of a call, and so can only prove the function cheap.
+        if 8 * block.size >= self.pace or seconds < self.cost_of(block.size)[0]:
+            self._costs = self._costs[1], (seconds / block.size, (taken + given) / block.size)
 
     def _rolling(self, dice: Dice, size: int, function: Callable[..., T], *arguments: object) -> T:
         return dice.roll(size, function, *arguments) if self.callee.program.is_random else function(*arguments)

@@ -13,6 +13,7 @@ from opmesh._errors import Error
 from opmesh_server.data.cursor import Cursor
 from opmesh_server.data.dataset import Dataset, DatasetIterator, Scope, State, as_dataset, dataset_op, require_dtypes
 from opmesh_server.data.functions import ElementFunction, link_element_function, recoded
+from opmesh_server.data.portions import Applying, ApplyingIterator
 from opmesh_server.data.readers import FILE_SOURCES
 from opmesh_server.data.sources import TensorSlices
 from opmesh_server.data.statistics import Statistics
@@ -24,7 +25,7 @@ from opmesh_server.values.block import Block
 from opmesh_server.values.tensors import Value
 
 
-class Mapping(Dataset):
+class Mapping(Applying):
     is_elementwise = True
 
     def __init__(self, op: Operator, function: ElementFunction, *arguments: Value) -> None:
@@ -73,21 +74,14 @@ class Map(Mapping):
         return _MapIterator(self, scope)
 
 
-class _MapIterator(DatasetIterator):
-    def __init__(self, dataset: Map, scope: Scope) -> None:
-        self._cursor = Cursor(dataset, scope.open(dataset.inputs[0]))
-        super().__init__(dataset, self._cursor)
-        self._dataset, self._scope, self._dice = dataset, scope, scope.dice(dataset)
-
+class _MapIterator(ApplyingIterator):
     def _read(self, limit: int) -> Block | None:
-        function = self._dataset.function
-        size = min(limit, function.block_size(self._scope))
-        block = self._cursor.peek(size)
+        limit = 1 if self._scope.lockstep else limit
+        block = self._cursor.peek(limit)
         if block is None:
             return None
-        dice = self._dice.at(self._cursor.index)
         try:
-            results = function.apply_to_prefix(block.slice(0, size), self._dataset.captures, dice)
+            results = self._apply(block, limit).slice(0, limit)
         except Error as error:
             self._cursor.advance(1)
             raise_unless_end(self._op, error)

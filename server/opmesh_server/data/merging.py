@@ -4,42 +4,50 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from opmesh._dtypes import DType
 from opmesh._wire import WorkerLost
 from opmesh_server.data.dataset import Dataset, DatasetIterator, Position, Scope
-from opmesh_server.data.splits import Lane, Part, Spread, as_interruption, close_all
+from opmesh_server.data.lanes import JOBS_PER_LANE, Lane, LanePool, OpenLanes, Part, as_interruption, close_all
+from opmesh_server.data.portions import Applying
+from opmesh_server.data.splits import Split, Spread
 from opmesh_server.data.statistics import Statistics, combined
-from opmesh_server.ops.core.context import current_context
 from opmesh_server.values.block import Block
 
-# A lane has its next split in hand when it finishes one.
-_SPLITS_PER_LANE = 2
 # An epoch that takes less than this costs more to share out than to run.
 _WORTH_SPREADING_SECONDS = 0.01
 _RETRACE_SECONDS = 0.5
-# If a lane's worker has died, the coordinator ends the whole stream well within this time.
-_VERDICT_SECONDS = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
 class SpreadingScope(Scope):
-    """Runs the longest element-wise chain from each source on lanes, and the rest of the pipeline here."""
+    """Runs the longest element-wise chain from each source on lanes, and the rest here, with their help."""
 
-    open_lanes: Callable[[bytes], Sequence[Lane]]
+    open_lanes: OpenLanes
     spreads: dict[Dataset, Spread] = field(default_factory=dict)
+    _pools: dict[Dataset, LanePool] = field(default_factory=dict)
 
     def open(self, dataset: Dataset) -> DatasetIterator:
         source = dataset.splittable_source
-        can_travel = {DType.variant, DType.resource}.isdisjoint(dataset.dtypes)
-        if source is None or source is dataset or not source.size or self.lockstep or not can_travel:
+        if source is None or source is dataset or not source.size or self.lockstep or not _can_travel(dataset):
             return dataset.iterator(self)
         if dataset not in self.spreads:
             self.spreads[dataset] = Spread(dataset, source, self.open_lanes)
         return _MergingIterator(self.spreads[dataset])
+
+    def lanes_for(self, stage: Dataset) -> LanePool | None:
+        if self.lockstep or not (isinstance(stage, Applying) and _can_travel(stage) and _can_travel(stage.inputs[0])):
+            return None
+        if stage not in self._pools and stage.has_own_node:
+            self._pools[stage] = LanePool(stage.without_input(), self.open_lanes)
+        return self._pools.get(stage)
+
+
+def _can_travel(dataset: Dataset) -> bool:
+    return {DType.variant, DType.resource}.isdisjoint(dataset.dtypes)
 
 
 @dataclass
@@ -80,7 +88,8 @@ class _MergingIterator(DatasetIterator):
                     return None
                 self._accept(self._receive())
             except WorkerLost:
-                self._do_without(self._splits[0].lane)
+                self._spread.do_without(self._splits[0].lane)
+                self._rewind()
         block = self._rest.slice(0, limit)
         self._rest = self._rest.slice(limit, self._rest.size) if limit < self._rest.size else None
         self._delivered += block.size
@@ -89,12 +98,12 @@ class _MergingIterator(DatasetIterator):
     def _request_splits(self) -> None:
         spread = self._spread
         if self._uncut < self._end and not self._lanes:
-            self._lanes = spread.borrow_lanes()
-        window = _SPLITS_PER_LANE * len(self._lanes)
+            self._lanes = spread.borrow()
+        window = JOBS_PER_LANE * len(self._lanes)
         while self._uncut < self._end and len(self._splits) < window:
             size = min(spread.pacer.size, max(1, spread.source.size // (1 if spread.is_cheap else window)))
             split = _Split(self._lanes[self._cuts % len(self._lanes)], spread.source.cut(self._uncut, size), size)
-            split.lane.request(self._uncut, split.stop)
+            split.lane.request(Split(self._uncut, split.stop))
             self._splits.append(split)
             self._uncut, self._cuts = split.stop, self._cuts + 1
         spread.in_flight = self._start, self._uncut
@@ -140,13 +149,6 @@ class _MergingIterator(DatasetIterator):
             elif isinstance(part.item, Block):
                 self._splits[0].nbytes += part.item.nbytes
         self._suspect_until = self._start
-        self._rewind()
-
-    def _do_without(self, lane: Lane) -> None:
-        """For a worker that is alive, but that this one cannot reach."""
-        time.sleep(_VERDICT_SECONDS)
-        current_context().raise_if_cancelled()
-        self._spread.unreachable.add(lane.worker)
         self._rewind()
 
     def _rewind(self) -> None:

@@ -26,8 +26,8 @@ _ITEM_OVERHEAD_BYTES = 1 << 10
 class ReadAhead(Generic[Note]):
     """Each item comes with a note of how things stood after it. Joined blocks keep the note of the last."""
 
-    def __init__(self, items: Iterator[tuple[Item, Note]], context: Context) -> None:
-        self._context = context
+    def __init__(self, items: Iterator[tuple[Item, Note]], context: Context, capacity: int = _BUFFER_BYTES) -> None:
+        self._context, self._capacity = context, capacity
         self._buffer: deque[tuple[Item, Note, int]] = deque()
         self._nbytes = 0
         self._ending: Exception | None = None
@@ -64,7 +64,7 @@ class ReadAhead(Generic[Note]):
                     self._buffer.append((item, note, nbytes))
                     self._nbytes += nbytes
                     self._changed.notify_all()
-                    self._changed.wait_for(lambda: self._nbytes < _BUFFER_BYTES or self._context.cancelled)
+                    self._changed.wait_for(lambda: self._nbytes < self._capacity or self._context.cancelled)
                 self._context.raise_if_cancelled()
             self._ending = StopIteration()
         except Exception as failure:

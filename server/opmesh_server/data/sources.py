@@ -17,12 +17,14 @@ from opmesh_server.data.dataset import (
     dataset_op,
     made_by,
 )
+from opmesh_server.graph.model import Node
 from opmesh_server.ops.core.definition import Effect, Operator
 from opmesh_server.ops.core.shapes import scalar_item
 from opmesh_server.ops.core.signature import REALS
+from opmesh_server.ops.core.spec import Spec
 from opmesh_server.values import rows
 from opmesh_server.values.block import Block
-from opmesh_server.values.tensors import Tensor, Value, is_tensor
+from opmesh_server.values.tensors import Tensor, Value, is_tensor, zeros
 
 _MAX_INDEX = np.iinfo(np.int64).max
 
@@ -116,6 +118,12 @@ class TensorSlices(_OfTensors):
         return self._all.slice(start, start + min(limit, fits))
 
 
+def no_elements(dtypes: tuple[DType, ...]) -> TensorSlices:
+    node = Node.make("no_elements", SLICES.type, Toutput_types=dtypes)
+    op = Operator(node, SLICES, inputs=[Spec(dtype) for dtype in dtypes])
+    return TensorSlices(op, *(zeros((0,), dtype) for dtype in dtypes))
+
+
 class Stored(Indexed):
     """Elements that a stage has gathered, as a dataset for its function."""
 
@@ -145,6 +153,8 @@ class OneElement(_OfTensors):
         return Block(1, [rows.spread(component, 1) for component in self.arguments])
 
 
+SLICES = dataset_op("TensorSliceDataset", "components: *Toutput_types", made_by(TensorSlices), {"Toutput_types": tuple})
+
 OPS = (
     dataset_op(
         "RangeDataset",
@@ -153,6 +163,6 @@ OPS = (
         {"output_types": (DType.int64,)},
         verify=verify_range,
     ),
-    dataset_op("TensorSliceDataset", "components: *Toutput_types", made_by(TensorSlices), {"Toutput_types": tuple}),
+    SLICES,
     dataset_op("TensorDataset", "components: *Toutput_types", made_by(OneElement), {"Toutput_types": tuple}),
 )

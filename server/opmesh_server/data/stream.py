@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +12,9 @@ from opmesh._errors import Error, invalid, unimplemented
 from opmesh_server.data import stages
 from opmesh_server.data.checkpoint import PositionCodec, damaged_position, seed_in
 from opmesh_server.data.dataset import Dataset, State, as_dataset
+from opmesh_server.data.lanes import OpenLanes
 from opmesh_server.data.merging import SpreadingScope
-from opmesh_server.data.splits import Lane, Spread, read_item
+from opmesh_server.data.splits import Spread, read_item
 from opmesh_server.data.statistics import Statistics
 from opmesh_server.graph.model import Edge, Graph, Node
 from opmesh_server.graph.passes import pipeline_result
@@ -63,7 +64,7 @@ class Stream:
         seed: int,
         fingerprint: str,
         shard: tuple[int, int] | None,
-        open_lanes: Callable[[bytes], Sequence[Lane]],
+        open_lanes: OpenLanes,
     ) -> None:
         if DType.resource in dataset.dtypes:
             raise unimplemented(f"its elements hold {list(dataset.dtypes)}", "map them to plain tensors")

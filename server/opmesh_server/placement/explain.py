@@ -84,7 +84,7 @@ def _ways_of_stage(op: Operator, whole: Program) -> Iterator[str]:
     elif op.node.op == "FlatMapDataset" or "Interleave" in op.node.op:
         yield "generated Python, once for each element, as each gives a dataset"
     else:
-        yield "blocks, on one worker, because it draws random numbers" if op.is_random else "blocks"
+        yield "blocks"
         captured = len(op.input_positions("other_arguments"))
         varying = [True] * (len(callee.program.parameters) - captured) + [False] * captured
         for slow, because in per_element_steps(callee.program, varying):

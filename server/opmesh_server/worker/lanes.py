@@ -1,8 +1,8 @@
-"""A stream's items as messages, and the leader's end of the calls that carry splits."""
+"""A stream's items as messages, and the leader's end of the calls that carry a lane's jobs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -10,12 +10,17 @@ from opmesh import _chunks, _wire
 from opmesh._errors import Error
 from opmesh.v1.coordinator_pb2 import ReadResponse, StageStats
 from opmesh.v1.worker_pb2 import ReadSplitsRequest, ReadSplitsResponse
-from opmesh_server.data.dataset import Position
-from opmesh_server.data.splits import Part
+from opmesh_server.data.dataset import Dataset
+from opmesh_server.data.lanes import Job, Lane, Part, ThreadLane
+from opmesh_server.data.portions import Portion
+from opmesh_server.data.serialize import serialize
+from opmesh_server.data.splits import Split
 from opmesh_server.data.statistics import Statistics
 from opmesh_server.ops.core.context import current_context
+from opmesh_server.ops.core.draws import Dice
 from opmesh_server.ops.core.stopwatch import Stopwatch
 from opmesh_server.serving.calls import calling, first_message
+from opmesh_server.serving.intake import take_tensors
 from opmesh_server.values.block import Block
 from opmesh_server.values.codec import pack_block, unpack_block
 from opmesh_server.worker.exchange import peer
@@ -33,6 +38,19 @@ def item_messages(head: Response, item: Block | Error | None, statistics: Statis
     return _chunks.to_messages(head, pack_block(item))
 
 
+def open_lanes(peers: Mapping[str, str], stopwatch: Stopwatch, dataset: Dataset) -> list[Lane]:
+    """This worker's lane comes first, since it can start at once."""
+    others = {worker: address for worker, address in sorted(peers.items()) if worker != current_context().worker}
+    graph = serialize(dataset) if others else b""
+    return [ThreadLane(dataset), *(RemoteLane(worker, address, graph, stopwatch) for worker, address in others.items())]
+
+
+def take_job(request: ReadSplitsRequest, rest: Iterator[ReadSplitsRequest]) -> Job:
+    if request.size:
+        return Portion(unpack_block(request.size, take_tensors(request, rest)), Dice(*request.dice))
+    return Split((*request.start,), (*request.stop,))
+
+
 class RemoteLane:
     """The worker holds the dataset as long as the call lasts. The call's flow control bounds what it reads ahead."""
 
@@ -43,10 +61,16 @@ class RemoteLane:
         self._context = current_context()
         self._context.on_cancel(self.close)
 
-    def request(self, start: Position, stop: Position) -> None:
-        trace = self._stopwatch.is_tracing
-        self._requests.put(ReadSplitsRequest(graph=self._graph, start=start, stop=stop, trace=trace))
-        self._graph = b""
+    def request(self, job: Job) -> None:
+        head, self._graph = ReadSplitsRequest(graph=self._graph, trace=self._stopwatch.is_tracing), b""
+        match job:
+            case Split(start, stop):
+                head.MergeFrom(ReadSplitsRequest(start=start, stop=stop))
+                self._requests.put(head)
+            case Portion(block, dice):
+                head.MergeFrom(ReadSplitsRequest(size=block.size, dice=dice))
+                for message in _chunks.to_messages(head, pack_block(block)):
+                    self._requests.put(message)
 
     def receive(self) -> Part:
         with calling(self.worker):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 
 import grpc
@@ -20,8 +20,8 @@ from opmesh.v1 import worker_pb2 as messages
 from opmesh.v1.coordinator_pb2 import ReadResponse, Span
 from opmesh.v1.worker_pb2_grpc import WorkerServiceServicer
 from opmesh_server.catalog import FACTORY
-from opmesh_server.data.read_ahead import Item, ReadAhead
-from opmesh_server.data.splits import Part, read_split
+from opmesh_server.data.lanes import Part, working_ahead
+from opmesh_server.data.read_ahead import ReadAhead
 from opmesh_server.data.stream import Stream, build_dataset, require_pipeline, stream_seed
 from opmesh_server.graph.fingerprint import fingerprint
 from opmesh_server.graph.graphdef import import_graph, parse_graph
@@ -41,7 +41,7 @@ from opmesh_server.values.codec import pack_value, unpack_value
 from opmesh_server.values.resources import Resources
 from opmesh_server.values.tensors import Value
 from opmesh_server.worker.exchange import Mailboxes, RunExchange
-from opmesh_server.worker.lanes import RemoteLane, item_messages
+from opmesh_server.worker.lanes import item_messages, open_lanes, take_job
 
 
 @dataclass
@@ -122,13 +122,12 @@ class WorkerService(WorkerServiceServicer):
         pipeline = self._pipeline(read.graph)
         context.stopwatch = stopwatch = pipeline.stopwatch(context.worker, read.trace)
 
-        def open_lanes(graph: bytes) -> Sequence[RemoteLane]:
-            return [RemoteLane(worker, address, graph, stopwatch) for worker, address in sorted(request.peers.items())]
-
         seed = stream_seed(pipeline.program, pipeline.fingerprint, read.position, read.shard_count > 0)
         dataset = context.run(build_dataset, pipeline.program, seed)
         shard = (read.shard_index, read.shard_count) if read.shard_count else None
-        stream = context.run(Stream, dataset, seed, pipeline.fingerprint, shard, open_lanes)
+        stream = context.run(
+            Stream, dataset, seed, pipeline.fingerprint, shard, partial(open_lanes, request.peers, stopwatch)
+        )
         context.run(stream.seek, read.position, read.skip)
         opening = None, context.run(stream.progress)
         for item, progress in chain([opening], ReadAhead(stream.items(), context)):
@@ -145,16 +144,16 @@ class WorkerService(WorkerServiceServicer):
         pipeline, context = self._pipeline(first.graph), self._context(cancelled_with(rpc))
         context.stopwatch = stopwatch = pipeline.stopwatch(context.worker, first.trace)
 
-        def parts() -> Iterator[tuple[Item, Part]]:
+        def parts() -> Iterator[Part]:
             dataset = build_dataset(pipeline.program)
             for request in chain([first], requests):
-                yield from ((part.item, part) for part in read_split(dataset, (*request.start,), (*request.stop,)))
+                yield from take_job(request, requests).run(dataset)
 
-        for item, part in ReadAhead(parts(), context):
-            head = messages.ReadSplitsResponse(done=item is None, seconds=part.seconds)
+        for part in working_ahead(parts(), context):
+            head = messages.ReadSplitsResponse(done=part.item is None, seconds=part.seconds)
             head.busy_nanos.update(stopwatch.take_busy_nanos())
             head.spans.extend(stopwatch.take_spans())
-            yield from item_messages(head, item, part.statistics)
+            yield from item_messages(head, part.item, part.statistics)
 
     def _context(self, call: Cancellation, session: str = "") -> Context:
         self._is_member.wait(1)  # The first call can overtake the reply that gives this worker its name.
