@@ -134,9 +134,7 @@ def csv_pipelines(client: opmesh.Client, folder: Path) -> Iterator[Workload]:
         return list(zip(_batches(payment), _batches(tips / fare), strict=True))
 
     yield compared("CSV: CsvDataset, filter, map", "row", 10, client, read_as_csv, count, 40_000, by_hand)
-    yield compared(
-        "CSV: decode_csv per line, filter, map", "row", 10, client, read_as_lines, count, 40_000, by_hand
-    )
+    yield compared("CSV: decode_csv per line, filter, map", "row", 10, client, read_as_lines, count, 40_000, by_hand)
 
 
 def heavy_pipelines(client: opmesh.Client, folder: Path) -> Iterator[Workload]:
