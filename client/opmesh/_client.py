@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import grpc
@@ -18,7 +18,8 @@ from opmesh._connection import Connection, grpc_timeout
 from opmesh._errors import Error, invalid
 from opmesh._inputs import element_packer, is_built, load_graph
 from opmesh._model import Model
-from opmesh._run import Run
+from opmesh._placement import Rule, encode_rule, sample_of
+from opmesh._run import Run, pack_feed
 from opmesh._session import Session
 from opmesh._stream import Stream
 from opmesh._timeline import Timeline
@@ -85,6 +86,7 @@ class Client:
         targets: Any = (),
         timeout: float | None = None,
         strict: bool = False,
+        placement: Rule = "cost",
     ) -> Any:
         """Run a graph once, and return NumPy values in the structure of `fetches`. Strings are `bytes`.
 
@@ -95,6 +97,7 @@ class Client:
             targets: Nodes to run for their effects.
             timeout: Seconds after which the run is stopped.
             strict: Fail, instead of warn, when a node cannot have the device that it asks for.
+            placement: "default" sends every node that asks for no device to the default one, instead of by cost.
         """
         if fetches is None and is_built(graph):
             extras = [item for item in (*(feeds or ()), *_nest.flatten(targets or ())) if is_built(item)]
@@ -103,16 +106,17 @@ class Client:
             raise invalid("the run has no fetches and no targets", "name the tensors to return, such as ['y:0']")
         loaded = load_graph(graph)
         run, known_as = Run(loaded, fetches, feeds, targets), self._graph_ids(loaded.serialized)
+        request = partial(RunRequest, strict=strict, placement=encode_rule(placement))
         if known_as[0]:
             with suppress(_wire.UnknownId):
-                return run.send(self._connection, RunRequest(graph_id=known_as[0], strict=strict), timeout)
-        values = run.send(self._connection, RunRequest(graph=loaded.serialized, strict=strict), timeout)
+                return run.send(self._connection, request(graph_id=known_as[0]), timeout)
+        values = run.send(self._connection, request(graph=loaded.serialized), timeout)
         known_as[0] = run.graph_id
         return values
 
-    def session(self, graph: Any, *, strict: bool = False) -> Session:
+    def session(self, graph: Any, *, strict: bool = False, placement: Rule = "cost") -> Session:
         """Open a session, which keeps the graph's variables and tables between runs until it is closed."""
-        return Session(self._connection, load_graph(graph), strict)
+        return Session(self._connection, load_graph(graph), strict, placement)
 
     def iterate(
         self,
@@ -140,15 +144,27 @@ class Client:
             request.shard_index, request.shard_count = _checked_shard(shard)
         return Stream(self._connection, request, element_packer(dataset), timeout)
 
-    def load(self, path: str | os.PathLike[str], *, strict: bool = False) -> Model:
+    def load(self, path: str | os.PathLike[str], *, strict: bool = False, placement: Rule = "cost") -> Model:
         """Load a SavedModel's folder or a Paddle .pdmodel from this machine onto the cluster."""
-        return Model(self._connection, path, strict)
+        return Model(self._connection, path, strict, placement)
 
     def plan(
-        self, graph: Any, fetches: Any = (), *, feeds: Any = (), targets: Any = (), strict: bool = False
+        self,
+        graph: Any,
+        fetches: Any = (),
+        *,
+        feeds: Any = (),
+        targets: Any = (),
+        strict: bool = False,
+        placement: Rule = "cost",
     ) -> PlanResponse:
-        """Where and how each node would run: of the whole graph, or of what `fetches` and `targets` need."""
-        request = plan_request(graph, fetches, feeds, targets, strict)
+        """Where and how each node would run: of the whole graph, or of what `fetches` and `targets` need.
+
+        `feeds` lists the tensors that would be fed. If it is a dict, as for `run`, the estimates use its values.
+        """
+        return self._plan(plan_request(graph, fetches, feeds, targets, strict, placement))
+
+    def _plan(self, request: PlanRequest) -> PlanResponse:
         with self._connection.calling("planning"):
             plan: PlanResponse = self._connection.stub.Plan(request)
         return plan
@@ -191,12 +207,16 @@ def _checked_shard(shard: object) -> tuple[int, int]:
     raise invalid(f"there is no shard {shard!r:.40}", "give (index, count), with the index from 0 to count - 1")
 
 
-def plan_request(graph: Any, fetches: Any, feeds: Any, targets: Any, strict: bool) -> PlanRequest:
+def plan_request(graph: Any, fetches: Any, feeds: Any, targets: Any, strict: bool, placement: Rule) -> PlanRequest:
     loaded = load_graph(graph)
+    values = feeds.items() if isinstance(feeds, Mapping) else ()
+    packed = [pack_feed(loaded, key, value) for key, value in values if value is not None]
     return PlanRequest(
         graph=loaded.serialized,
         fetches=map(loaded.name_of, _nest.flatten(fetches)),
         feeds=map(loaded.name_of, feeds if isinstance(feeds, Mapping) else _nest.flatten(feeds)),
         targets=map(loaded.name_of, _nest.flatten(targets)),
         strict=strict,
+        placement=encode_rule(placement),
+        feed_samples={feed.name: sample_of(feed) for feed in packed},
     )

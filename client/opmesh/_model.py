@@ -15,6 +15,7 @@ from opmesh._codec import Packed
 from opmesh._connection import Connection
 from opmesh._errors import Error, invalid
 from opmesh._inputs import LoadedGraph
+from opmesh._placement import Rule
 from opmesh._session import Session
 from opmesh.v1.coordinator_pb2 import ImportModelRequest, ImportModelResponse, ModelSignature
 
@@ -29,10 +30,10 @@ class Model:
         signatures: The ways to call it, by name and the default first. Each lists its `inputs` and `outputs`.
     """
 
-    def __init__(self, connection: Connection, path: str | os.PathLike[str], strict: bool) -> None:
+    def __init__(self, connection: Connection, path: str | os.PathLike[str], strict: bool, placement: Rule) -> None:
         imported, tensors = import_model(connection, Path(path))
         self.signatures: Mapping[str, ModelSignature] = {each.name: each for each in imported.signatures}
-        self._session = Session(connection, LoadedGraph(imported.graph), strict)
+        self._session = Session(connection, LoadedGraph(imported.graph), strict, placement)
         by_name = {packed.name: packed for packed in tensors}
         for initializer in imported.initializers:
             self._session.run(feeds={name: by_name[name] for name in initializer.feeds}, targets=[*initializer.targets])

@@ -30,7 +30,7 @@ class Run:
         )
         if not isinstance(feeds, Mapping | None):
             raise invalid(f"the feeds are a {type(feeds).__name__}", "give a dict from tensors to values")
-        self._feeds = [_pack_feed(graph, key, value) for key, value in (feeds or {}).items()]
+        self._feeds = [pack_feed(graph, key, value) for key, value in (feeds or {}).items()]
         self.graph_id = ""
 
     def send(self, connection: Connection, request: RunRequest, timeout: float | None) -> Any:
@@ -55,7 +55,7 @@ class Run:
         return None if self._fetches is None else _nest.pack(self._fetches, values)
 
 
-def _pack_feed(graph: LoadedGraph, key: object, value: Any) -> Packed:
+def pack_feed(graph: LoadedGraph, key: object, value: Any) -> Packed:
     name = graph.name_of(key)
     if isinstance(value, Packed):
         return value

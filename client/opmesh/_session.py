@@ -10,6 +10,7 @@ from grpc import StatusCode
 from opmesh._connection import Connection
 from opmesh._errors import Error
 from opmesh._inputs import LoadedGraph
+from opmesh._placement import Rule, encode_rule
 from opmesh._run import Run
 from opmesh.v1.coordinator_pb2 import OpenSessionRequest, RunRequest
 
@@ -17,7 +18,8 @@ from opmesh.v1.coordinator_pb2 import OpenSessionRequest, RunRequest
 class Session:
     """A graph on the cluster, with its state. Made by `Client.session`, and safe to use from several threads."""
 
-    def __init__(self, connection: Connection, graph: LoadedGraph, strict: bool) -> None:
+    def __init__(self, connection: Connection, graph: LoadedGraph, strict: bool, placement: Rule) -> None:
+        self._placement = encode_rule(placement)
         self._connection, self._graph, self._strict = connection, graph, strict
         with connection.calling("opening the session"):
             # The session lasts as long as this call does, so nothing is left behind by a client that dies.
@@ -32,11 +34,13 @@ class Session:
         targets: Any = (),
         timeout: float | None = None,
         strict: bool = False,
+        placement: Rule | None = None,
     ) -> Any:
         """As `Client.run`, on this session's graph and state."""
         if not self._id:
             raise Error(StatusCode.FAILED_PRECONDITION, "the session is closed", "use it inside its `with` block")
-        request = RunRequest(session=self._id, strict=strict or self._strict)
+        rule = self._placement if placement is None else encode_rule(placement)
+        request = RunRequest(session=self._id, strict=strict or self._strict, placement=rule)
         return Run(self._graph, fetches, feeds, targets).send(self._connection, request, timeout)
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from importlib.metadata import version
 
+import numpy as np
 import pytest
 
 import opmesh
@@ -28,10 +29,22 @@ def devices(result):
 
 def test_the_default_plan_is_that_of_two_local_workers(cli, client, graph):
     described = cli("plan", graph, "--json", "--fetch", "y", "--feed", "x=[[1,2]]")
-    assert described == cli("plan", graph, "--json", "--fetch", "y", "--feed", "x", "--address", client.address)
+    running = cli("plan", graph, "--json", "--fetch", "y", "--feed", "x", "--address", client.address)
+    assert (devices(described), described.err) == (devices(running), running.err)
     assert described.json["nodes"][-1]["outputs"] == ["float32[?,1]"]
     assert "/job:ps" in described.err
     assert cli("plan", graph, "--strict").status == 1
+
+
+def test_a_plan_gives_its_time_its_traffic_and_its_reasons(cli, save):
+    x = opmesh.placeholder(opmesh.float32, [None, None], name="x")
+    file = save(Graph(y=opmesh.reduce_sum(x @ x) + opmesh.reduce_sum(-x @ x)))
+    np.save(file.with_name("x.npy"), np.zeros((1024, 1024), np.float32))
+    feed = f"x={file.with_name('x.npy')}"
+    shown = " ".join(cli("plan", file, "--feed", feed).out.split())
+    assert all(part in shown for part in ("Predicted time:", "Moved between devices: 4 bytes", "sooner"))
+    assert len(set(devices(cli("plan", file, "--feed", feed, "--json")).values())) == 2
+    assert len(set(devices(cli("plan", file, "--feed", feed, "--placement", "default", "--json")).values())) == 1
 
 
 def test_plans_for_named_devices(cli, graph):

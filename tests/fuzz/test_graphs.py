@@ -19,8 +19,9 @@ from opmesh_server.graph.fingerprint import fingerprint
 from opmesh_server.graph.graphdef import export_graph
 from opmesh_server.graph.model import Graph
 from opmesh_server.ops.core.context import Context
-from opmesh_server.placement.assignment import assign
+from opmesh_server.placement.by_cost import place_by_cost
 from opmesh_server.placement.devices import Devices
+from opmesh_server.placement.feeds import fed_spec
 from opmesh_server.placement.partition import partition
 from opmesh_server.runtime.interpreter import interpret
 from opmesh_server.values.codec import pack_block, pack_value, unpack_value
@@ -55,7 +56,8 @@ class Impatient(Context):
 def run(prepared, context, fetches=(), feeds=(), targets=()):
     key = RunKey(tuple((feed.name, feed.dtype) for feed in feeds), tuple(fetches), tuple(targets))
     program = prepared.program(key, feeds, FACTORY)
-    for part in partition(program, assign(prepared.graph, program, DEVICES, {}).devices).values():
+    placed = place_by_cost(prepared.graph, program, DEVICES, {}, [*map(fed_spec, feeds)], DEVICES.default).assignment
+    for part in partition(program, placed.devices, placed.copied).values():
         export_graph(Graph(part.nodes.values(), prepared.graph.library))
     return [*map(pack_value, context.run(interpret, program, [*map(unpack_value, feeds)]))]
 

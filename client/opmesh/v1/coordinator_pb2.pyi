@@ -1,11 +1,19 @@
 from opmesh.v1 import device_pb2 as _device_pb2
 from opmesh.v1 import tensor_pb2 as _tensor_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class Placement(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    PLACEMENT_COST: _ClassVar[Placement]
+    PLACEMENT_DEFAULT: _ClassVar[Placement]
+PLACEMENT_COST: Placement
+PLACEMENT_DEFAULT: Placement
 
 class ErrorDetail(_message.Message):
     __slots__ = ("code", "cause", "remedy", "node", "op", "reason")
@@ -24,7 +32,7 @@ class ErrorDetail(_message.Message):
     def __init__(self, code: _Optional[int] = ..., cause: _Optional[str] = ..., remedy: _Optional[str] = ..., node: _Optional[str] = ..., op: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class RunRequest(_message.Message):
-    __slots__ = ("graph", "graph_id", "session", "feeds", "fetches", "targets", "strict", "more", "chunk", "trace")
+    __slots__ = ("graph", "graph_id", "session", "feeds", "fetches", "targets", "strict", "placement", "more", "chunk", "trace")
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     GRAPH_ID_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
@@ -32,6 +40,7 @@ class RunRequest(_message.Message):
     FETCHES_FIELD_NUMBER: _ClassVar[int]
     TARGETS_FIELD_NUMBER: _ClassVar[int]
     STRICT_FIELD_NUMBER: _ClassVar[int]
+    PLACEMENT_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     TRACE_FIELD_NUMBER: _ClassVar[int]
@@ -42,10 +51,11 @@ class RunRequest(_message.Message):
     fetches: _containers.RepeatedScalarFieldContainer[str]
     targets: _containers.RepeatedScalarFieldContainer[str]
     strict: bool
+    placement: Placement
     more: bool
     chunk: bytes
     trace: bool
-    def __init__(self, graph: _Optional[bytes] = ..., graph_id: _Optional[str] = ..., session: _Optional[str] = ..., feeds: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., fetches: _Optional[_Iterable[str]] = ..., targets: _Optional[_Iterable[str]] = ..., strict: bool = ..., more: bool = ..., chunk: _Optional[bytes] = ..., trace: bool = ...) -> None: ...
+    def __init__(self, graph: _Optional[bytes] = ..., graph_id: _Optional[str] = ..., session: _Optional[str] = ..., feeds: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., fetches: _Optional[_Iterable[str]] = ..., targets: _Optional[_Iterable[str]] = ..., strict: bool = ..., placement: _Optional[_Union[Placement, str]] = ..., more: bool = ..., chunk: _Optional[bytes] = ..., trace: bool = ...) -> None: ...
 
 class RunResponse(_message.Message):
     __slots__ = ("tensors", "more", "chunk", "warnings", "graph_id", "spans")
@@ -155,31 +165,46 @@ class StageStats(_message.Message):
     def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., counts: _Optional[_Mapping[str, int]] = ..., workers: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class PlanRequest(_message.Message):
-    __slots__ = ("graph", "fetches", "targets", "feeds", "strict")
+    __slots__ = ("graph", "fetches", "targets", "feeds", "strict", "placement", "feed_samples")
+    class FeedSamplesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: _tensor_pb2.TensorProto
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[_tensor_pb2.TensorProto, _Mapping]] = ...) -> None: ...
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     FETCHES_FIELD_NUMBER: _ClassVar[int]
     TARGETS_FIELD_NUMBER: _ClassVar[int]
     FEEDS_FIELD_NUMBER: _ClassVar[int]
     STRICT_FIELD_NUMBER: _ClassVar[int]
+    PLACEMENT_FIELD_NUMBER: _ClassVar[int]
+    FEED_SAMPLES_FIELD_NUMBER: _ClassVar[int]
     graph: bytes
     fetches: _containers.RepeatedScalarFieldContainer[str]
     targets: _containers.RepeatedScalarFieldContainer[str]
     feeds: _containers.RepeatedScalarFieldContainer[str]
     strict: bool
-    def __init__(self, graph: _Optional[bytes] = ..., fetches: _Optional[_Iterable[str]] = ..., targets: _Optional[_Iterable[str]] = ..., feeds: _Optional[_Iterable[str]] = ..., strict: bool = ...) -> None: ...
+    placement: Placement
+    feed_samples: _containers.MessageMap[str, _tensor_pb2.TensorProto]
+    def __init__(self, graph: _Optional[bytes] = ..., fetches: _Optional[_Iterable[str]] = ..., targets: _Optional[_Iterable[str]] = ..., feeds: _Optional[_Iterable[str]] = ..., strict: bool = ..., placement: _Optional[_Union[Placement, str]] = ..., feed_samples: _Optional[_Mapping[str, _tensor_pb2.TensorProto]] = ...) -> None: ...
 
 class PlanResponse(_message.Message):
-    __slots__ = ("nodes", "warnings", "feeds")
+    __slots__ = ("nodes", "warnings", "feeds", "predicted_seconds", "moved_bytes")
     NODES_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     FEEDS_FIELD_NUMBER: _ClassVar[int]
+    PREDICTED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    MOVED_BYTES_FIELD_NUMBER: _ClassVar[int]
     nodes: _containers.RepeatedCompositeFieldContainer[NodePlan]
     warnings: _containers.RepeatedScalarFieldContainer[str]
     feeds: _containers.RepeatedCompositeFieldContainer[NodePlan]
-    def __init__(self, nodes: _Optional[_Iterable[_Union[NodePlan, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., feeds: _Optional[_Iterable[_Union[NodePlan, _Mapping]]] = ...) -> None: ...
+    predicted_seconds: float
+    moved_bytes: int
+    def __init__(self, nodes: _Optional[_Iterable[_Union[NodePlan, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., feeds: _Optional[_Iterable[_Union[NodePlan, _Mapping]]] = ..., predicted_seconds: _Optional[float] = ..., moved_bytes: _Optional[int] = ...) -> None: ...
 
 class NodePlan(_message.Message):
-    __slots__ = ("name", "op", "requested", "device", "outputs", "execution", "formats")
+    __slots__ = ("name", "op", "requested", "device", "outputs", "execution", "formats", "reason", "predicted_seconds")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OP_FIELD_NUMBER: _ClassVar[int]
     REQUESTED_FIELD_NUMBER: _ClassVar[int]
@@ -187,6 +212,8 @@ class NodePlan(_message.Message):
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     EXECUTION_FIELD_NUMBER: _ClassVar[int]
     FORMATS_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    PREDICTED_SECONDS_FIELD_NUMBER: _ClassVar[int]
     name: str
     op: str
     requested: str
@@ -194,7 +221,9 @@ class NodePlan(_message.Message):
     outputs: _containers.RepeatedScalarFieldContainer[str]
     execution: str
     formats: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., requested: _Optional[str] = ..., device: _Optional[str] = ..., outputs: _Optional[_Iterable[str]] = ..., execution: _Optional[str] = ..., formats: _Optional[_Iterable[str]] = ...) -> None: ...
+    reason: str
+    predicted_seconds: float
+    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., requested: _Optional[str] = ..., device: _Optional[str] = ..., outputs: _Optional[_Iterable[str]] = ..., execution: _Optional[str] = ..., formats: _Optional[_Iterable[str]] = ..., reason: _Optional[str] = ..., predicted_seconds: _Optional[float] = ...) -> None: ...
 
 class ImportModelRequest(_message.Message):
     __slots__ = ("tensors", "more", "chunk")

@@ -1,5 +1,6 @@
 """The commands, their flags and their help. Each imports its work only when it runs, so that `--help` is quick."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -25,6 +26,11 @@ def _print_version(is_asked: bool) -> None:
         raise typer.Exit
 
 
+class Rule(StrEnum):
+    cost = "cost"
+    default = "default"
+
+
 GraphFile = Annotated[
     Path,
     Argument(metavar="FILE", help="A graph or a pipeline as .pb or .pbtxt, a SavedModel's folder, or a .pdmodel."),
@@ -40,6 +46,9 @@ Fetches = Annotated[
 ]
 Strict = Annotated[
     bool, Option("--strict", help="Fail, instead of warn, when a node cannot have the device that it asks for.")
+]
+Placement = Annotated[
+    Rule, Option(help="How nodes that ask for no device get one: by estimated cost, or all the default device.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else, on standard output.")]
 Listen = Annotated[str, Option(metavar="HOST:PORT", help="Where to listen. Port 0 takes a free one.")]
@@ -134,6 +143,7 @@ def run(
         float | None, Option(metavar="SECONDS", min=0, help="Stop a run, or a pipeline, that takes longer.")
     ] = None,
     strict: Strict = False,
+    placement: Placement = Rule.cost,
     as_json: AsJson = False,
 ) -> None:
     """Run a graph or a model and print its tensors, or a pipeline and print its elements."""
@@ -153,6 +163,7 @@ def run(
         trace=trace,
         timeout=timeout,
         strict=strict,
+        placement=placement.value,
         as_json=as_json,
     )
     run_file(file, options)
@@ -179,13 +190,19 @@ def plan(
     ] = None,
     fetches: Fetches = None,
     feeds: Annotated[
-        list[str] | None, Option("--feed", metavar="NAME", help="A tensor that would be fed. Repeatable.")
+        list[str] | None,
+        Option(
+            "--feed",
+            metavar="NAME[=VALUE]",
+            help="A tensor that would be fed. A value sharpens the estimates. Repeatable.",
+        ),
     ] = None,
     targets: Annotated[
         list[str] | None, Option("--target", metavar="NAME", help="A node that would run for its effects. Repeatable.")
     ] = None,
     signature: Signature = None,
     strict: Strict = False,
+    placement: Placement = Rule.cost,
     as_json: AsJson = False,
 ) -> None:
     """Show where and how each node would run, without running it.
@@ -196,7 +213,9 @@ def plan(
         raise typer.BadParameter("give only one of --address, --cluster and --device")
     from opmesh_server.cli import plan
 
-    request, signatures = plan.request_for(file, fetches or (), feeds or (), targets or (), strict, signature)
+    request, signatures = plan.request_for(
+        file, fetches or (), feeds or (), targets or (), strict, signature, placement.value
+    )
     if address is None:
         plan.show(plan.on_described_cluster(request, cluster, devices or ()), signatures, as_json)
     else:

@@ -6,10 +6,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from opmesh import DType
+from opmesh._client import plan_request
 from opmesh._dtypes import format_shape, shape_from_proto
 from opmesh._errors import invalid
 from opmesh._model import choose_signature, is_model, read_model
+from opmesh._placement import Rule
 from opmesh.v1.coordinator_pb2 import ModelSignature, PlanRequest
+from opmesh_server.cli.feeds import parse_feeds
 from opmesh_server.cli.terminal import console, printable, table
 
 
@@ -34,18 +37,17 @@ def chosen_ports(signature: ModelSignature, names: Sequence[str]) -> list[ModelS
 
 
 def plan_request_for(
-    path: Path, name: str | None, fetches: Sequence[str], strict: bool
+    path: Path, name: str | None, fetches: Sequence[str], feeds: Sequence[str], strict: bool, placement: Rule
 ) -> tuple[PlanRequest, Sequence[ModelSignature]]:
     """The request for one signature, and all the signatures with that one first."""
     from opmesh_server.compat.models import import_model  # Only now, as it loads every op.
 
     model = import_model(read_model(path)).description
     chosen = choose_signature(model.signatures, name)
-    request = PlanRequest(
-        graph=model.graph,
-        fetches=[port.tensor for port in chosen_ports(chosen, fetches)],
-        feeds=[port.tensor for port in chosen.inputs],
-        strict=strict,
+    values = parse_feeds((feed for feed in feeds if "=" in feed), dtypes_of(chosen.inputs))
+    fed = {port.tensor: values.get(port.name) for port in chosen.inputs}
+    request = plan_request(
+        model.graph, [port.tensor for port in chosen_ports(chosen, fetches)], fed, (), strict, placement
     )
     return request, sorted(model.signatures, key=lambda signature: signature.name != chosen.name)
 

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
 from google.protobuf.json_format import MessageToDict
+from rich.filesize import decimal
+from rich.table import Table
 
 import opmesh
 from opmesh._client import plan_request
+from opmesh._inputs import load_graph
 from opmesh._model import is_model
+from opmesh._placement import Rule
 from opmesh.v1.coordinator_pb2 import ModelSignature, NodePlan, PlanRequest, PlanResponse
 from opmesh_server.catalog import FACTORY, load_packages
 from opmesh_server.cli import description, models
+from opmesh_server.cli.feeds import parse_feeds
 from opmesh_server.cli.terminal import console, print_json, print_warning, printable, table
 from opmesh_server.graph.graphdef import parse_graph
 from opmesh_server.ops.core.checker import Checker
@@ -33,20 +38,21 @@ def request_for(
     targets: Sequence[str],
     strict: bool,
     signature: str | None,
+    placement: Rule,
 ) -> tuple[PlanRequest, Sequence[ModelSignature]]:
     """Also gives the signatures of a model."""
     models.check_flags(file, signature, targets)
     if is_model(file):
-        return models.plan_request_for(file, signature, fetches, strict)
-    names = [feed.partition("=")[0] for feed in feeds]  # So that the flags of `opmesh run` serve as they are.
-    return plan_request(file, fetches, names, targets, strict), ()
+        return models.plan_request_for(file, signature, fetches, feeds, strict, placement)
+    graph, valued = load_graph(file), [feed for feed in feeds if "=" in feed]
+    values = parse_feeds(valued, graph.declared_dtypes) if valued else {}
+    fed = {name: values.get(name) for name in (feed.partition("=")[0] for feed in feeds)}
+    return plan_request(graph.serialized, fetches, fed, targets, strict, placement), ()
 
 
 def on_running_cluster(request: PlanRequest, address: str) -> PlanResponse:
     with opmesh.connect(address) as client:
-        return client.plan(
-            request.graph, [*request.fetches], feeds=[*request.feeds], targets=[*request.targets], strict=request.strict
-        )
+        return client._plan(request)
 
 
 def on_described_cluster(request: PlanRequest, file: Path | None, device_names: Sequence[str]) -> PlanResponse:
@@ -72,17 +78,40 @@ def _outputs(node: NodePlan) -> str:
 
 
 def _print_tables(plan: PlanResponse) -> None:
-    places = defaultdict[str, list[NodePlan]](list, {"Fed": [*plan.feeds]} if plan.feeds else {})
+    places = defaultdict[str, list[NodePlan]](list)
     for node in plan.nodes:
-        places[f"On {node.device}"].append(node)
-    sections = {
-        place: table(["Node", "Op", "Outputs"], [(n.name, n.op, _outputs(n)) for n in placed])
-        for place, placed in places.items()
-    }
+        places[node.device].append(node)
+    sections = {"Fed": _node_table(plan.feeds)} if plan.feeds else {}
+    sections |= {f"On {device}": _node_table(nodes) for device, nodes in places.items()}
     if ways := [(node.name, node.execution) for node in plan.nodes if node.execution]:
         sections["Functions"] = table(["Node", "Runs as"], ways)
+    if plan.predicted_seconds:
+        sections |= {f"Why on {device}": _reason_table(nodes) for device, nodes in places.items()}
     out = console()
     for index, (heading, section) in enumerate(sections.items()):
         out.line(bool(index))
         out.print(printable(heading), style="bold")
         out.print(section)
+    if plan.predicted_seconds:
+        out.line()
+        time, moved = _duration(plan.predicted_seconds), decimal(plan.moved_bytes)
+        out.print(f"Predicted time: {time}. Moved between devices: {moved}.")
+
+
+def _node_table(nodes: Iterable[NodePlan]) -> Table:
+    return table(["Node", "Op", "Outputs"], [(node.name, node.op, _outputs(node)) for node in nodes])
+
+
+def _reason_table(nodes: Iterable[NodePlan]) -> Table:
+    alike = defaultdict[str, list[NodePlan]](list)
+    for node in nodes:
+        alike[node.reason].append(node)
+    rows = [
+        (", ".join(node.name for node in group), _duration(sum(node.predicted_seconds for node in group)), reason)
+        for reason, group in alike.items()
+    ]
+    return table(["Nodes", "Time", "Reason"], rows)
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:,.1f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"

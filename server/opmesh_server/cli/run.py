@@ -14,6 +14,7 @@ from opmesh import Client, DType, Stream
 from opmesh._errors import invalid
 from opmesh._inputs import LoadedGraph, load_graph
 from opmesh._model import choose_signature, is_model
+from opmesh._placement import Rule
 from opmesh_server.cli import models, tensors
 from opmesh_server.cli.connection import connected
 from opmesh_server.cli.feeds import parse_feeds
@@ -36,6 +37,7 @@ class RunOptions:
     stats: bool
     timeout: float | None
     strict: bool
+    placement: Rule
     as_json: bool
     signature: str | None
     output: Path | None
@@ -60,7 +62,7 @@ def _run_model(path: Path, options: RunOptions, destination: Destination | None)
     with (
         connected(options.address, options.trace) as client,
         Progress("Running"),
-        client.load(path, strict=options.strict) as model,
+        client.load(path, strict=options.strict, placement=options.placement) as model,
     ):
         signature = choose_signature([*model.signatures.values()], options.signature)
         columns = models.dtypes_of(models.chosen_ports(signature, options.fetches))
@@ -77,7 +79,7 @@ def _run_graph(graph: LoadedGraph, options: RunOptions) -> dict[str, Any]:
         fetches = list(options.fetches) or _final_tensors(client, graph, feeds, options.targets)
         if not (fetches or options.targets):
             raise invalid("the graph ends in no tensor that could be printed", "give --fetch or --target")
-        with client.session(graph.serialized, strict=options.strict) as session:
+        with client.session(graph.serialized, strict=options.strict, placement=options.placement) as session:
             # Within one run, nothing would make a fetch wait for the target that initialises its variables.
             for target in options.targets:
                 session.run([], feeds, targets=[target], timeout=options.timeout)

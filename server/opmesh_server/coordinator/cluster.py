@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -27,7 +28,7 @@ from opmesh_server.coordinator.cores import Claim, shares
 from opmesh_server.ops.core.context import Cancellation
 from opmesh_server.ops.core.factory import OperatorFactory
 from opmesh_server.placement.devices import Devices
-from opmesh_server.placement.names import worker_name
+from opmesh_server.placement.names import worker_name, worker_of
 from opmesh_server.serving.calls import first_message, streaming_handler, when_ended
 from opmesh_server.serving.server import HEARTBEAT_SECONDS, SILENCE_SECONDS
 
@@ -50,6 +51,7 @@ class Member:
     streams_led: int = 0
     claim: Claim = field(default_factory=Claim)
     threads: int = 0
+    running: list[object] = field(default_factory=list)  # Its runs' plans. Unlike a count, a list needs no lock.
 
     @property
     def name(self) -> str:
@@ -76,6 +78,21 @@ class Snapshot:
     @cached_property
     def factory(self) -> OperatorFactory:
         return _factory_for(frozenset(op.SerializeToString(deterministic=True) for op in self.ops.values()))
+
+    def least_busy(self) -> str:
+        """The device with the fewest runs for each core. Of equals, the one that the plain rule prefers."""
+        best, least = "", math.inf
+        for device, member, cores in self._by_preference:
+            if not member.running:
+                return device
+            if (load := len(member.running) / cores) < least:
+                best, least = device, load
+        return best
+
+    @cached_property
+    def _by_preference(self) -> list[tuple[str, Member, float]]:
+        speeds = self.devices.speeds
+        return [(name, self.members[worker_of(name)], speeds.cores[at]) for at, name in enumerate(speeds.names)]
 
     @cached_property
     def devices(self) -> Devices:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from grpc import StatusCode
 
@@ -23,6 +25,8 @@ from opmesh_server.ops.core.program import Program
 from opmesh_server.ops.core.spec import Spec
 from opmesh_server.ops.state.tensor_arrays import NEW_TENSOR_ARRAY
 from opmesh_server.placement.assignment import Assignment, assign
+from opmesh_server.placement.by_cost import place_by_cost
+from opmesh_server.placement.feeds import fed_spec, scale_of
 from opmesh_server.placement.names import worker_of
 from opmesh_server.placement.partition import Part, partition
 from opmesh_server.runtime.engine import Compiled
@@ -55,6 +59,17 @@ class Plan:
     parts: Sequence[PlannedPart]
     state_holders: Mapping[str, str]  # The devices of the nodes that make resources.
 
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Count its workers as busy."""
+        for part in self.parts:
+            part.member.running.append(self)
+        try:
+            yield
+        finally:
+            for part in self.parts:
+                part.member.running.remove(self)
+
 
 class PreparedGraph:
     def __init__(self, serialized: bytes, graph_id: str) -> None:
@@ -62,6 +77,7 @@ class PreparedGraph:
         self.graph = parse_graph(serialized)
         self._checkers = Cache[Checker](4)
         self._programs, self._plans = Cache[Program](64), Cache[Plan](64)
+        self._encoded = WeakValueDictionary[Hashable, Plan]()  # Runs of different scales often come to the same plan.
 
     def checker(self, factory: OperatorFactory) -> Checker:
         return self._checkers.get_or_make(factory, lambda: Checker(self.graph, factory, Compiled))
@@ -79,8 +95,18 @@ class PreparedGraph:
                 raise self._bad_feed(feed.name, cause, "reshape the value")
         return program
 
-    def plan(self, program: Program, cluster: Snapshot, pins: frozenset[tuple[str, str]]) -> Plan:
-        return self._plans.get_or_make((program, cluster, pins), lambda: self._plan(program, cluster, dict(pins)))
+    def plan(
+        self,
+        program: Program,
+        feeds: Sequence[Packed],
+        cluster: Snapshot,
+        pins: frozenset[tuple[str, str]],
+        home: str | None,
+    ) -> Plan:
+        """By cost around the device `home`, or without one by the plain rule."""
+        home = home if len(cluster.members) > 1 else None
+        key = program, cluster, pins, home, scale_of(feeds) if home and program.has_open_sizes else None
+        return self._plans.get_or_make(key, lambda: self._plan(program, feeds, cluster, dict(pins), home))
 
     def _check(self, key: RunKey, checker: Checker) -> Program:
         feeds: dict[Edge, Spec] = {}
@@ -109,9 +135,21 @@ class PreparedGraph:
         node = self.graph[Edge.parse(name).node]
         return Error(StatusCode.INVALID_ARGUMENT, cause, remedy, node=node.name, op=node.op)
 
-    def _plan(self, program: Program, cluster: Snapshot, pins: Mapping[str, str]) -> Plan:
-        assignment = assign(self.graph, program, cluster.devices, pins)
-        parts = partition(program, {node: worker_of(device) for node, device in assignment.devices.items()})
+    def _plan(
+        self, program: Program, feeds: Sequence[Packed], cluster: Snapshot, pins: Mapping[str, str], home: str | None
+    ) -> Plan:
+        if home:
+            assignment = place_by_cost(
+                self.graph, program, cluster.devices, pins, [*map(fed_spec, feeds)], home
+            ).assignment
+        else:
+            assignment = assign(self.graph, program, cluster.devices, pins)
+        key = program, cluster, bool(home), *assignment.devices.values()
+        return self._encoded.get(key) or self._encoded.setdefault(key, self._cut(program, cluster, assignment))
+
+    def _cut(self, program: Program, cluster: Snapshot, assignment: Assignment) -> Plan:
+        workers = {node: worker_of(device) for node, device in assignment.devices.items()}
+        parts = partition(program, workers, assignment.copied)
         holders = {name: assignment.devices[name] for name in state_holders(program)}
         encoded = [self._encode(cluster.members[worker], part, program) for worker, part in parts.items()]
         return Plan(program, assignment, encoded, holders)

@@ -33,7 +33,7 @@ def run(
     while True:
         workers, stop = cluster.hold_workers(ended), Cancellation()
         program = session.graph.program(key, feeds, workers.factory)
-        plan, warnings = session.plan(program, workers, request.strict)
+        plan, warnings = session.plan(program, workers, request, feeds)
         cluster.hold_only(ended, [part.member for part in plan.parts])
         stop.follow(ended)
         stop.follow(session.closed)
@@ -43,7 +43,8 @@ def run(
             ended.on_cancel(session.close)
         try:
             dispatch = Dispatch([part.member for part in plan.parts], stop)
-            fetched = dispatch.run(plan, feeds, session.id if keeps_resources else "", request.trace)
+            with plan.running():
+                fetched = dispatch.run(plan, feeds, session.id if keeps_resources else "", request.trace)
             named = (replace(packed, name=name) for name, packed in zip(request.fetches, fetched, strict=True))
             return RunResponse(warnings=warnings, graph_id=session.graph.id, spans=dispatch.spans), named
         except WorkerLost as loss:

@@ -91,7 +91,7 @@ class CoordinatorService(CoordinatorServiceServicer):
     @unary_handler
     def Plan(self, request: messages.PlanRequest, rpc: grpc.ServicerContext) -> messages.PlanResponse:
         prepared, cluster = self._graph(request.graph), self._cluster.require_workers()
-        return explain(prepared.checker(cluster.factory), request, cluster.devices)
+        return explain(prepared.checker(cluster.factory), request, cluster.devices, cluster.least_busy())
 
     @streaming_handler
     def ImportModel(

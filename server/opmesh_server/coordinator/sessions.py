@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import secrets
 import threading
+from collections.abc import Sequence
 
 from grpc import StatusCode
 
+from opmesh._codec import Packed
 from opmesh._errors import Error
+from opmesh.v1.coordinator_pb2 import PLACEMENT_DEFAULT, RunRequest
 from opmesh.v1.worker_pb2 import ReleaseSessionRequest
 from opmesh_server.coordinator.cluster import Member, Snapshot
 from opmesh_server.coordinator.plans import Plan, PreparedGraph, state_holders
 from opmesh_server.ops.core.context import Cancellation
+from opmesh_server.ops.core.definition import Effect
 from opmesh_server.ops.core.program import Program
 from opmesh_server.placement.names import worker_of
 from opmesh_server.serving.server import SILENCE_SECONDS
@@ -25,14 +29,19 @@ class Session:
         self._pins: frozenset[tuple[str, str]] = frozenset()
         self._owners: dict[str, Member] = {}
         self._visited: set[Member] = set()
+        self._home = ""  # The device for its state.
         self._lock = threading.Lock()
 
-    def plan(self, program: Program, cluster: Snapshot, strict: bool) -> tuple[Plan, list[str]]:
+    def plan(
+        self, program: Program, cluster: Snapshot, request: RunRequest, feeds: Sequence[Packed]
+    ) -> tuple[Plan, list[str]]:
         with self._lock:
             self.closed.raise_if_cancelled()
             pins = self._surviving_pins(program) if any(m.why_lost for m in self._visited) else self._pins
-            plan = self.graph.plan(program, cluster, pins)
-            warnings = plan.assignment.warnings(strict)
+            is_plain = request.placement == PLACEMENT_DEFAULT
+            home = self._home_for(program, cluster, cluster.devices.default if is_plain else cluster.least_busy())
+            plan = self.graph.plan(program, feeds, cluster, pins, None if is_plain else home)
+            warnings = plan.assignment.warnings(request.strict)
             if new := {node: device for node, device in plan.state_holders.items() if node not in self._owners}:
                 self._pins = self._pins.union(new.items())
                 self._owners |= {node: cluster.members[worker_of(device)] for node, device in new.items()}
@@ -46,6 +55,14 @@ class Session:
         for member in members:
             release = member.stub.ReleaseSession.future(ReleaseSessionRequest(session=self.id), timeout=SILENCE_SECONDS)
             release.add_done_callback(lambda _: None)  # A call that nothing refers to would be cancelled.
+
+    def _home_for(self, program: Program, cluster: Snapshot, best: str) -> str:
+        """Some state has no node to pin, such as a seeded op's counter or a variable that two handles name."""
+        if program.effect is Effect.PURE:
+            return best
+        if self._home not in cluster.devices:
+            self._home = best
+        return self._home
 
     def _surviving_pins(self, program: Program) -> frozenset[tuple[str, str]]:
         for node in state_holders(program):

@@ -9,6 +9,7 @@ from opmesh._codec import Packed
 from opmesh._dtypes import Shape
 from opmesh._errors import invalid
 from opmesh.proto import TensorProto
+from opmesh_server.ops.core.costs import no_copy
 from opmesh_server.ops.core.definition import Effect, Kernel, OpDef, Operator
 from opmesh_server.ops.core.lowering import Constant
 from opmesh_server.ops.core.shapes import same_as, unknown_shapes
@@ -66,6 +67,7 @@ OPS = (
         "",
         "output: dtype",
         attrs={"dtype": ANY, "value": TensorProto},
+        cost=no_copy,
         create=create_const,
         verify=verify_const,
         infer_shape=lambda op: [Packed(op.attrs["value"]).shape],

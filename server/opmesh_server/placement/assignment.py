@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
+from typing import TypeAlias
 
 from grpc import StatusCode
 
@@ -13,12 +14,26 @@ from opmesh._dtypes import DType
 from opmesh._errors import Error
 from opmesh_server.graph.model import Graph, Node
 from opmesh_server.graph.passes import leaders
-from opmesh_server.ops.core.program import Program
+from opmesh_server.ops.core.program import Program, Step
 from opmesh_server.placement.devices import Devices
 from opmesh_server.placement.names import DeviceName, parse_name
 
 _ANYWHERE = DeviceName()
 _COLOCATION_PREFIX = b"loc:@"
+
+# Given nodes that must stay together and the devices that they may have, best first, it gives one of those.
+Pick: TypeAlias = Callable[[Sequence[Node], Mapping[str, None]], str]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Group:
+    """Nodes that must be on one device."""
+
+    leader: str
+    choices: Mapping[str, None]  # The devices that meet their request and have their ops.
+    reason: str  # For the device that they were given.
+    is_requested: bool = False
+    is_bound: bool = False  # They can have no other.
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +49,8 @@ class Refusal:
 class Assignment:
     devices: dict[str, str] = field(default_factory=dict)  # By node.
     refusals: list[Refusal] = field(default_factory=list)
+    groups: dict[str, Group] = field(default_factory=dict)  # By node.
+    copied: Collection[str] = ()  # Constants, of which every worker that uses one gets its own.
 
     def warnings(self, strict: bool) -> list[str]:
         """One for each distinct request that was not met. If `strict`, the first is raised instead."""
@@ -56,33 +73,51 @@ class Assignment:
         ]
 
 
-def assign(graph: Graph, program: Program, devices: Devices, pins: Mapping[str, str]) -> Assignment:
-    """`graph` is the whole graph, so that a node's device does not depend on what a run fetches.
+def assign(
+    graph: Graph, program: Program, devices: Devices, pins: Mapping[str, str], pick: Pick | None = None
+) -> Assignment:
+    """The plain rule. `graph` is the whole graph, so that a node's request does not depend on what a run fetches.
 
-    `pins` gives the devices of nodes that already hold state.
+    `pins` gives the devices of nodes that already hold state. `pick` takes the place of the order of preference.
     """
     # Old loops and conditionals are lifted for each run, so the program may have nodes and functions of its own.
     graph = Graph({node.name: node for node in (*graph, *program.graph)}.values(), program.graph.library)
-    groups = _colocation_groups(graph, [*_declared_ties(graph), *_unportable_edges(program)])
+    tied = _colocation_groups(graph, [*_declared_ties(graph), *_unportable_edges(program)])
     producers = {slot: step.op.name for step in program.steps for slot in step.outputs}
-    choose = cache(Devices.choose)
-    assignment, chosen = Assignment(), dict[str, str]()
-    for step in program.steps:
-        node, group = step.op.node, groups[step.op.name]
-        leader = group[0].name
-        if leader not in chosen:
-            able = devices.able_to_run(Graph(group, graph.library))
-            request = group_request(group, able)
-            resources = (slot for slot in step.inputs if program.specs[slot].dtype is DType.resource)
-            followed = next((assignment.devices[producers[slot]] for slot in resources if slot in producers), None)
-            if followed and not (followed in able if request is _ANYWHERE else followed in able.matching(request)):
-                followed = None
-            pinned = next((pins[member.name] for member in group if member.name in pins), None)
-            if pinned and pinned not in able:
+    matching, choose = cache(Devices.matching), cache(Devices.choose)
+    assignment, placed = Assignment(), dict[str, tuple[str, Group]]()
+
+    def place(step: Step, nodes: Sequence[Node]) -> tuple[str, Group]:
+        able = devices.able_to_run(Graph(nodes, graph.library))
+        request = group_request(nodes, able)
+        choices = matching(able, request)
+        group = partial(Group, nodes[0].name, choices, is_requested=request is not _ANYWHERE)
+        if pinned := next((pins[node.name] for node in nodes if node.name in pins), None):
+            if pinned not in able:
                 raise step.op.blame(_pinned_without_op(pinned))
-            chosen[leader] = pinned or followed or choose(able, request)
-        assignment.devices[node.name] = chosen[leader]
-        if refusal := check_request(node, chosen[leader], devices, graph, f"it must stay with node '{leader}'"):
+            return pinned, group("the session's state is here", is_bound=True)
+        resources = (slot for slot in step.inputs if program.specs[slot].dtype is DType.resource)
+        handle = next((producers[slot] for slot in resources if slot in producers), None)
+        if handle and assignment.devices[handle] in choices:
+            return assignment.devices[handle], group(f"it uses the resource of node '{handle}'", is_bound=True)
+        if request is _ANYWHERE and any(node.device for node in nodes):
+            return choose(able, request), group("its request cannot be met", is_bound=True)
+        device = pick(nodes, choices) if pick else choose(able, request)
+        if request is not _ANYWHERE:
+            asker = next(node for node in nodes if node.device)
+            who = "it" if len(nodes) == 1 else f"it is colocated with node '{asker.name}', which"
+            return device, group(f"{who} asks for '{asker.device}'", is_bound=len(choices) == 1)
+        if able is not devices:
+            return device, group("this worker has the packaged ops that it needs")
+        return device, group("it stays with the run's state" if pick else "this is the default device")
+
+    for step in program.steps:
+        node, leader = step.op.node, tied[step.op.name][0].name
+        if leader not in placed:
+            placed[leader] = place(step, tied[node.name])
+        device, assignment.groups[node.name] = placed[leader]
+        assignment.devices[node.name] = device
+        if refusal := check_request(node, device, devices, graph, f"it must stay with node '{leader}'"):
             assignment.refusals.append(refusal)
     return assignment
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping
+from functools import cached_property
+from itertools import compress
 
 from grpc import StatusCode
 
@@ -11,6 +14,7 @@ from opmesh.proto import DeviceProperties, NodeDef
 from opmesh_server.graph.model import Graph
 from opmesh_server.graph.passes import op_types
 from opmesh_server.placement.names import LOCAL_JOB, DeviceName, parse_name
+from opmesh_server.placement.speeds import Speeds
 from opmesh_server.placement.virtual_placer import VirtualPlacer, preference
 
 
@@ -24,10 +28,19 @@ class Devices:
         self._placer = VirtualPlacer(properties)
         keys = [(name, parts.key(LOCAL_JOB)) for name in properties if (parts := parse_name(name))]
         self._by_preference = sorted(keys, key=lambda item: (preference(item[1]), item[0]))
-        self._matches: dict[DeviceName, list[str]] = {}
+        # For each set of parts that a request may give, the devices by those parts.
+        self._indexes: dict[tuple[bool, ...], dict[tuple[object, ...], dict[str, None]]] = {}
 
     def __contains__(self, name: str) -> bool:
         return name in self._properties
+
+    @cached_property
+    def default(self) -> str:
+        return self.choose(DeviceName())
+
+    @cached_property
+    def speeds(self) -> Speeds:
+        return Speeds({name: self._properties[name] for name, _ in self._by_preference})
 
     def packaged_ops(self, nodes: Graph) -> list[str]:
         """The ops that these nodes need and that a device may lack."""
@@ -48,11 +61,15 @@ class Devices:
             self._subsets[names] = Devices({name: self._properties[name] for name in names})
         return self._subsets[names]
 
-    def matching(self, request: DeviceName) -> list[str]:
-        """The devices that fit the request, best first."""
-        if request not in self._matches:
-            self._matches[request] = [name for name, key in self._by_preference if request.matches(key)]
-        return self._matches[request]
+    def matching(self, request: DeviceName) -> Mapping[str, None]:
+        """The devices that fit the request, best first, as an ordered set."""
+        given = tuple(part is not None for part in request.parts)
+        if given not in self._indexes:
+            index = defaultdict[tuple[object, ...], dict[str, None]](dict)
+            for name, key in self._by_preference:
+                index[tuple(compress(key, given))][name] = None
+            self._indexes[given] = index
+        return self._indexes[given].get(tuple(compress(request.parts, given)), {})
 
     def choose(self, request: DeviceName) -> str:
         """The canonical name of the best device that fits, or of the default device if none does."""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from opmesh._dtypes import DType
-from opmesh.v1.coordinator_pb2 import NodePlan, PlanRequest, PlanResponse
+from opmesh._codec import Packed
+from opmesh._dtypes import DType, format_shape, shapes_compatible
+from opmesh._errors import invalid
+from opmesh.v1.coordinator_pb2 import PLACEMENT_DEFAULT, NodePlan, PlanRequest, PlanResponse
 from opmesh_server.data.filter import returned_argument
 from opmesh_server.graph.model import Edge
 from opmesh_server.graph.passes import pipeline_result, sinks
@@ -15,7 +17,9 @@ from opmesh_server.ops.core.definition import Effect, Operator
 from opmesh_server.ops.core.program import Program
 from opmesh_server.ops.core.spec import Spec
 from opmesh_server.placement.assignment import assign
+from opmesh_server.placement.by_cost import Prediction, place_by_cost, predict
 from opmesh_server.placement.devices import Devices
+from opmesh_server.placement.feeds import fed_spec
 from opmesh_server.placement.formats import spread_formats
 from opmesh_server.placement.pipelines import place_pipeline
 from opmesh_server.runtime.engine import specialize_loop
@@ -23,7 +27,8 @@ from opmesh_server.runtime.loops import why_not_native
 from opmesh_server.runtime.vectorizer import per_element_steps
 
 
-def explain(checker: Checker, request: PlanRequest, devices: Devices) -> PlanResponse:
+def explain(checker: Checker, request: PlanRequest, devices: Devices, home: str = "") -> PlanResponse:
+    """`home` is the least busy device, if any is busy."""
     graph, is_whole = checker.graph, not (request.fetches or request.targets)
     fed = [*map(Edge.parse, request.feeds), *(Edge(node.name) for node in graph if node.op == "Placeholder")]
     feeds = {edge: checker.declared_spec(edge) or Spec(DType.float32) for edge in fed}
@@ -32,17 +37,20 @@ def explain(checker: Checker, request: PlanRequest, devices: Devices) -> PlanRes
         placement = place_pipeline(program, devices)
         assignment = placement.assignment
         shown = dict.fromkeys(assignment.devices, ", ".join(placement.devices))
+        prediction = None
     else:
         program = checker.check(
             feeds, [*map(Edge.parse, request.fetches)], sinks(graph) if is_whole else request.targets
         )
-        assignment = assign(graph, program, devices, pins={})
+        prediction = _predict(checker, program, request, feeds, devices, home or devices.default)
+        assignment = prediction.assignment
         shown = assignment.devices
     layout = spread_formats(program, checker.factory)
     fed_tensors = [
         NodePlan(name=str(edge), op=graph[edge.node].op, outputs=[str(spec)], formats=[layout.formats[slot]])
         for (edge, spec), slot in zip(feeds.items(), program.parameters, strict=True)
     ]
+    seconds = _seconds_by_node(program, prediction, devices) if prediction else {}
     nodes = [
         NodePlan(
             name=op.name,
@@ -52,12 +60,43 @@ def explain(checker: Checker, request: PlanRequest, devices: Devices) -> PlanRes
             outputs=map(str, op.outputs),
             formats=[layout.formats[slot] for slot in slots],
             execution="; ".join(dict.fromkeys(_ways(op, program))),
+            reason=prediction.reasons[op.name] if prediction else "a pipeline is shared among the workers that suit it",
+            predicted_seconds=seconds.get(op.name),
         )
         for op, slots in ((step.op, step.outputs) for step in program.steps)
     ]
-    return PlanResponse(
+    plan = PlanResponse(
         nodes=nodes, feeds=fed_tensors, warnings=[*assignment.warnings(request.strict), *layout.warnings]
     )
+    if prediction:
+        plan.predicted_seconds, plan.moved_bytes = prediction.seconds, min(prediction.moved_bytes, 2**63 - 1)
+        if prediction.missing_bytes:
+            plan.warnings.append(
+                f"The run may need {prediction.missing_bytes:,.0f} bytes more memory than a device has."
+            )
+    return plan
+
+
+def _predict(
+    checker: Checker, program: Program, request: PlanRequest, feeds: Mapping[Edge, Spec], devices: Devices, home: str
+) -> Prediction:
+    samples = {Edge.parse(name): fed_spec(Packed(sample)) for name, sample in request.feed_samples.items()}
+    specs = []
+    for edge, spec in feeds.items():
+        sample = samples.get(edge, spec)
+        if not shapes_compatible(sample.shape, spec.shape):
+            cause = f"'{edge}' takes the shape {format_shape(spec.shape)}, but was fed {format_shape(sample.shape)}"
+            raise invalid(cause, "reshape the value")
+        specs.append(sample if sample.dtype is spec.dtype else Spec(spec.dtype, sample.shape))
+    if request.placement == PLACEMENT_DEFAULT:
+        return predict(program, devices, specs, assign(checker.graph, program, devices, pins={}))
+    return place_by_cost(checker.graph, program, devices, {}, specs, home)
+
+
+def _seconds_by_node(program: Program, prediction: Prediction, devices: Devices) -> dict[str, float]:
+    speeds, placed = devices.speeds, prediction.assignment.devices
+    costs = zip((step.op.name for step in program.steps), prediction.estimate.costs, strict=True)
+    return {name: speeds.seconds(cost, speeds.numbers[placed[name]]) for name, cost in costs}
 
 
 def _ways(op: Operator, whole: Program) -> Iterator[str]:

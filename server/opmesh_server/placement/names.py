@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import string
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -41,19 +41,19 @@ class DeviceName:
     def key(self, default_job: str) -> DeviceKey:
         return DeviceKey(self.job or default_job, self.replica or 0, self.task or 0, self.type or "", self.id or 0)
 
-    def matches(self, key: DeviceKey) -> bool:
-        parts = self.job, self.replica, self.task, self.type, self.id
-        return all(part is None or part == actual for part, actual in zip(parts, key, strict=True))
+    @property
+    def parts(self) -> tuple[Any, ...]:
+        return self.job, self.replica, self.task, self.type, self.id
 
     def merged(self, other: DeviceName) -> DeviceName | None:
         """A name that asks for both, or None if they contradict each other."""
-        pairs = list(zip(astuple(self), astuple(other), strict=True))
+        pairs = list(zip(self.parts, other.parts, strict=True))
         if any(a is not None and b is not None and a != b for a, b in pairs):
             return None
         return DeviceName(*(b if a is None else a for a, b in pairs))
 
 
-@lru_cache(maxsize=256)  # A large graph repeats a few names.
+@lru_cache(maxsize=4096)  # A large graph repeats a few names.
 def parse_name(text: str, local_job: str | None = LOCAL_JOB) -> DeviceName | None:
     """None if the text is not a device name. A local name, such as "gpu:1", is on task 0 of `local_job`."""
     text = text.translate(_ASCII_LOWER)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -33,11 +33,15 @@ class Part:
         return Edge(node.name)
 
 
-def partition(program: Program, workers: Mapping[str, str]) -> dict[str, Part]:
-    """`workers` gives each node's worker. A fetch of a fed tensor is in no part."""
+def partition(program: Program, workers: Mapping[str, str], copied: Collection[str] = ()) -> dict[str, Part]:
+    """`workers` gives each node's worker, and the `copied` are also on any other that reads them.
+
+    A fetch of a fed tensor is in no part.
+    """
     parts: dict[str, Part] = defaultdict(Part)
     fed = {slot: position for position, slot in enumerate(program.parameters)}
     edges = {slot: Edge(step.op.name, at) for step in program.steps for at, slot in enumerate(step.outputs)}
+    copies = {step.op.name: step for step in program.steps if step.op.name in copied}
 
     def carry(edge: Edge, spec: Spec, source: str, destination: str) -> Edge:
         """A tensor crosses to a worker once, however many nodes there need it."""
@@ -54,6 +58,9 @@ def partition(program: Program, workers: Mapping[str, str]) -> dict[str, Part]:
             node = Node.make(f"_feed/{slot}", "Placeholder", dtype=spec.dtype, shape=ShapeAttr(spec.shape))
             return parts[worker].feeds.setdefault(fed[slot], parts[worker].add(node))
         source = workers[edges[slot].node]
+        if source != worker and (step := copies.get(edges[slot].node)):
+            inputs = tuple(value_at(each, worker) for each in step.inputs)
+            return parts[worker].add(replace(step.op.node, inputs=inputs))
         return edges[slot] if source == worker else carry(edges[slot], spec, source, worker)
 
     def completion_at(name: str, worker: str) -> str:

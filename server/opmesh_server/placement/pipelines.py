@@ -28,4 +28,4 @@ def place_pipeline(program: Program, devices: Devices) -> PipelinePlacement:
         overruled += f", or they need the op {' and '.join(devices.packaged_ops(stages))}"
     refusals = [refusal for node in nodes if (refusal := check_request(node, best, devices, stages, overruled))]
     assignment = Assignment({node.name: best for node in nodes}, refusals)
-    return PipelinePlacement(able.matching(request) or [best], assignment)
+    return PipelinePlacement([*able.matching(request)] or [best], assignment)

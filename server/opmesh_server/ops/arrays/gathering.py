@@ -11,6 +11,7 @@ import numpy as np
 from opmesh._dtypes import Shape, format_shape
 from opmesh._errors import invalid
 from opmesh_server.ops.arrays.common import Sizes, checked_indices, merged, take, zero_for
+from opmesh_server.ops.core.costs import by_outputs
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
 from opmesh_server.ops.core.lowering import Moved, Row
 from opmesh_server.ops.core.shapes import normalize_axis, scalar_item
@@ -145,6 +146,7 @@ OPS = (
         "params: Tparams, indices: Tindices",
         "output: Tparams",
         attrs={"Tparams": TENSORS, "Tindices": INDICES},
+        cost=by_outputs,
         create=lambda op: gather,
         infer_shape=infer_gather,
         vectorize=Vectorized(lambda op: gather_block),
@@ -155,6 +157,7 @@ OPS = (
         "params: Tparams, indices: Tindices, axis: Taxis",
         "output: Tparams",
         attrs={"Tparams": TENSORS, "Tindices": _GATHER_INDICES, "Taxis": INDICES, "batch_dims": 0},
+        cost=by_outputs,
         create=partial(_create_along_axis, kernel=gather),
         infer_shape=infer_gather,
         vectorize=Vectorized(partial(_create_along_axis, kernel=gather_block), shared=("axis",)),
@@ -165,6 +168,7 @@ OPS = (
         "params: Tparams, indices: Tindices",
         "output: Tparams",
         attrs={"Tparams": TENSORS, "Tindices": _GATHER_INDICES, "bad_indices_policy": b""},
+        cost=by_outputs,
         create=lambda op: partial(gather_nd, ignore_bad=ignores_bad_indices(op)),
         infer_shape=infer_gather_nd,
         vectorize=Vectorized(create_block_gather_nd),

@@ -11,6 +11,7 @@ import numpy as np
 from opmesh._dtypes import DType, Shape, format_shape
 from opmesh._errors import invalid
 from opmesh_server.ops.arrays.common import Sizes, blockwise, element_count, unknown_sizes, vector_items
+from opmesh_server.ops.core.costs import no_copy
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
 from opmesh_server.ops.core.lowering import reshaping
 from opmesh_server.ops.core.shapes import normalize_axis
@@ -122,6 +123,7 @@ OPS = (
         "tensor: T, shape: Tshape",
         "output: T",
         attrs={"T": TENSORS, "Tshape": INDICES},
+        cost=no_copy,
         create=create_reshape,
         infer_shape=infer_reshape,
         vectorize=blockwise(create_reshape, "shape"),
@@ -132,6 +134,7 @@ OPS = (
         "input: T",
         "output: T",
         attrs={"T": TENSORS, "squeeze_dims": ()},
+        cost=no_copy,
         create=create_squeeze,
         infer_shape=infer_squeeze,
         vectorize=blockwise(create_squeeze),
@@ -142,6 +145,7 @@ OPS = (
         "input: T, dim: Tdim",
         "output: T",
         attrs={"T": TENSORS, "Tdim": INDICES},
+        cost=no_copy,
         create=create_expand_dims,
         infer_shape=infer_expand_dims,
         vectorize=blockwise(create_expand_dims, "dim"),
@@ -152,6 +156,7 @@ OPS = (
         "input: T",
         "output: type",
         attrs={"T": _FIXED_WIDTH, "type": _FIXED_WIDTH},
+        cost=no_copy,
         create=create_bitcast,
         infer_shape=infer_bitcast,
         vectorize=blockwise(create_bitcast),

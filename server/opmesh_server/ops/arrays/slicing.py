@@ -16,6 +16,7 @@ import numpy as np
 from opmesh._dtypes import Shape, format_shape
 from opmesh._errors import Error, invalid
 from opmesh_server.ops.arrays.common import checked_indices, element_count, take, unknown_sizes, vector_items
+from opmesh_server.ops.core.costs import by_outputs
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
 from opmesh_server.ops.core.lowering import Moved, Row, moving
 from opmesh_server.ops.core.signature import INDICES, TENSORS, Types
@@ -226,6 +227,7 @@ OPS = (
         "input: T, begin: Index, end: Index, strides: Index",
         "output: T",
         attrs={"T": TENSORS, "Index": INDICES | Types.of("int16"), **dict.fromkeys(_Masks._fields, 0)},
+        cost=by_outputs,
         create=create_strided_slice,
         infer_shape=infer_strided_slice,
         vectorize=Vectorized(lambda op: partial(_on_block, _Masks.of(op).to_index), shared=("strides",)),
@@ -236,6 +238,7 @@ OPS = (
         "input: T, begin: Index, size: Index",
         "output: T",
         attrs={"T": TENSORS, "Index": INDICES},
+        cost=by_outputs,
         create=lambda op: _slice,
         infer_shape=infer_slice,
         vectorize=Vectorized(lambda op: _slice_block),

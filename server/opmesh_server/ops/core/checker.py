@@ -198,7 +198,7 @@ class Checker:
                 raise
         if is_certain:
             _refuse_oversized(op)
-        _evaluate_if_small(op)
+        evaluate_if_small(op)
 
     def _infer_shapes(self, op: Operator) -> None:
         if infer_shape := op.infer_shape or self.factory.shape_rules.get(op.node.op):
@@ -214,7 +214,7 @@ def _refuse_oversized(op: Operator) -> None:
             limits.check_tensor(spec.dtype, spec.static_shape)
 
 
-def _evaluate_if_small(op: Operator) -> None:
+def evaluate_if_small(op: Operator) -> None:
     if op.effect is not Effect.PURE or op.callees or any(spec.value is None for spec in op.inputs):
         return
     for spec in op.outputs:

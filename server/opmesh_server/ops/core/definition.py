@@ -13,6 +13,7 @@ from opmesh._dtypes import Shape
 from opmesh._errors import Error
 from opmesh_server.graph.model import Node
 from opmesh_server.ops.core.context import current_context
+from opmesh_server.ops.core.costs import Cost, by_sizes
 from opmesh_server.ops.core.lowering import LoweringRule
 from opmesh_server.ops.core.signature import Port, Signature
 from opmesh_server.ops.core.spec import Spec
@@ -78,6 +79,11 @@ class OpDef:
     # Prepares the functions that the op calls. They are then in `Operator.callees`.
     link: Callable[[Operator, Linker], Mapping[str, Callee]] | None = None
     effect: Effect = Effect.PURE
+    # For placement: what a node takes; its likely shapes, where they cannot be inferred; and for an op that is not
+    # pure, whether the node could all the same run on another worker each time.
+    cost: Callable[[Operator], Cost] = by_sizes
+    guess_shape: ShapeRule | None = None
+    runs_anywhere: Callable[[Operator], bool] | None = None
     is_identity: bool = False  # Each output is the matching input, so the fast paths leave the op out.
     is_asynchronous: bool = False  # The kernel returns a Future of its result.
     is_random: bool = False  # It draws numbers, or makes a dataset that does: see `draws.py`.

@@ -45,6 +45,11 @@ class Program:
         return max((step.op.effect for step in self.steps), default=Effect.PURE)
 
     @cached_property
+    def has_open_sizes(self) -> bool:
+        """Whether the work that it does may depend on its arguments."""
+        return self.depth > 0 or any(spec.static_shape is None for spec in self.specs)
+
+    @cached_property
     def depth(self) -> int:
         return max((step.op.depth for step in self.steps if step.op.callees), default=0)
 

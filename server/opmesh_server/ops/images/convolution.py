@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from opmesh._dtypes import Shape, format_shape
 from opmesh._errors import invalid, unimplemented
 from opmesh_server.ops.core.context import current_context
+from opmesh_server.ops.core.costs import Cost, element_count, products
 from opmesh_server.ops.core.definition import Kernel, Operator
 from opmesh_server.ops.core.signature import FLOATS, Types
 from opmesh_server.ops.images.windows import Sizes, Slide, per_axis, spatial_slides, window_op
@@ -105,12 +107,17 @@ def _weigh(patches: Array, weights: Array, output: Array) -> None:
     )
 
 
+def convolution_cost(op: Operator) -> Cost:
+    return products(op, element_count(op.outputs[0]) * math.prod((op.inputs[1].static_shape or ())[:3]))
+
+
 OPS = (
     window_op(
         "Conv2D",
         "input: T, filter: T",
         attrs={"T": FLOATS | Types.of("int32"), "explicit_paddings": (), "dilations": (1, 1, 1, 1)},
         verify=verify_convolution,
+        cost=convolution_cost,
         create=create_convolution,
         output_shape=lambda op, images: _output_shape(spatial_slides(op), images, op.inputs[1].shape),
         shared=("filter",),

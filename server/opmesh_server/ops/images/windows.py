@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from opmesh._dtypes import Shape
 from opmesh._errors import invalid
+from opmesh_server.ops.core.costs import Cost, by_sizes
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator, VerifyRule
 from opmesh_server.ops.core.formats import data_format, permutation, stated_format
 from opmesh_server.ops.maths.blockwise import blockwise_op
@@ -102,6 +103,7 @@ def window_op(
     create: Callable[[Operator], Kernel],
     output_shape: Callable[[Operator, Sizes], Sizes],
     shared: tuple[str, ...] = (),
+    cost: Callable[[Operator], Cost] = by_sizes,
 ) -> OpDef:
     """Declares an op from a kernel and a shape rule for NHWC. Its first input is the images."""
 
@@ -127,4 +129,4 @@ def window_op(
     definition = blockwise_op(
         op_type, inputs, "output: T", attrs=attrs, create=create_for_block, infer_shape=infer_shape, shared=shared
     )
-    return replace(definition, verify=verify, infer_format=stated_format)
+    return replace(definition, verify=verify, infer_format=stated_format, cost=cost)

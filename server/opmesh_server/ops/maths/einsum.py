@@ -16,6 +16,7 @@ import numpy as np
 
 from opmesh._dtypes import Shape, format_shape
 from opmesh._errors import invalid
+from opmesh_server.ops.core.costs import Cost, products
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
 from opmesh_server.ops.core.shapes import broadcast
 from opmesh_server.ops.core.signature import NUMBERS
@@ -110,12 +111,18 @@ def _einsum_shape(op: Operator) -> Sequence[Shape]:
     return [tuple(contraction.sizes[label] for label in contraction.output)]
 
 
+def einsum_cost(op: Operator) -> Cost:
+    sizes = _contraction(_terms(op), [spec.shape or () for spec in op.inputs]).sizes
+    return products(op, math.prod(size or 0 for size in sizes.values()))
+
+
 OPS = (
     OpDef(
         "Einsum",
         "inputs: N * T",
         "output: T",
         attrs={"equation": bytes, "N": int, "T": NUMBERS},
+        cost=einsum_cost,
         create=create_einsum,
         verify=verify_equation,
         infer_shape=_einsum_shape,

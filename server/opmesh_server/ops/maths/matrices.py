@@ -11,6 +11,7 @@ import numpy as np
 
 from opmesh._dtypes import Shape, format_shape
 from opmesh._errors import invalid
+from opmesh_server.ops.core.costs import Cost, element_count, products
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
 from opmesh_server.ops.core.lowering import Product
 from opmesh_server.ops.core.shapes import broadcast
@@ -62,6 +63,10 @@ class _Product:
         batches = self.batches(a[:-2], b[:-2]) if self.batches else ()
         return (*(batches or ()), height, width)
 
+    def cost(self, op: Operator) -> Cost:
+        height, width = (1, 1, *(op.inputs[0].static_shape or ()))[-2:]
+        return products(op, element_count(op.outputs[0]) * (height if op.attrs[self.flip_attrs[0]] else width))
+
     def create(self, op: Operator) -> Kernel:
         multiply = self._create_unchecked(op)
 
@@ -107,6 +112,7 @@ class _Product:
             inputs,
             outputs,
             attrs={**types, **dict.fromkeys(self.flip_attrs, False)},
+            cost=self.cost,
             create=self.create,
             infer_shape=lambda op: [self.shape(op, op.inputs[0].shape, op.inputs[1].shape)],
             vectorize=Vectorized(self.create_for_blocks),

@@ -12,10 +12,14 @@ from opmesh._errors import unimplemented
 from opmesh._user_op import UserOp
 from opmesh.proto import OpDef as OpSignature
 from opmesh.v1.device_pb2 import OpDeclaration
+from opmesh_server.ops.core.costs import by_sizes
 from opmesh_server.ops.core.definition import Effect, OpDef, Operator
 from opmesh_server.ops.core.formats import stop_formats
 from opmesh_server.ops.core.shapes import unknown_shapes
 from opmesh_server.ops.core.vectorizing import PerElement, Vectorized
+
+# A package's kernel is taken to be this much slower than one pass over its tensors.
+_EFFORT = 10
 
 
 def declare(op_type: str, op: UserOp) -> OpDeclaration:
@@ -53,6 +57,8 @@ def declared_op(declaration: OpDeclaration) -> OpDef:
         infer_format=stop_formats,
         vectorize=Vectorized(_no_kernel) if declaration.blocks else PerElement(because="it lacks blocks=True"),
         effect=Effect.READS,  # Which keeps the checker from evaluating it.
+        runs_anywhere=lambda op: True,
+        cost=lambda op: by_sizes(op) * _EFFORT,
     )
 
 

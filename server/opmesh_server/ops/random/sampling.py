@@ -9,6 +9,7 @@ import numpy as np
 
 from opmesh._dtypes import DType, Shape
 from opmesh_server.ops.arrays.common import shape_held_by
+from opmesh_server.ops.core.costs import by_outputs
 from opmesh_server.ops.core.definition import Effect, Kernel, OpDef, Operator, ShapeRule
 from opmesh_server.ops.core.shapes import same_as, scalar_shapes
 from opmesh_server.ops.core.signature import FLOATS, INDICES, REALS, TENSORS, Types
@@ -21,6 +22,8 @@ from opmesh_server.values.tensors import Array, Tensor
 _SIZES = ("shape", "num_samples")
 _WIDE_INTEGERS = Types.of("int32", "int64", "uint32", "uint64")
 _SEED_TYPES = INDICES.defaulting_to(DType.int64)
+
+_PASSES = 12  # Drawing a tensor takes about as long as copying it so many times.
 
 
 class _Source(NamedTuple):
@@ -70,6 +73,8 @@ def _random_op(
         vectorize=Vectorized(create_rows, tuple(name for name in _SIZES if any(name in port for port in inputs[0]))),
         effect=Effect.READS if source is _STATEFUL else Effect.PURE,
         is_random=source is _STATEFUL,
+        cost=lambda op: by_outputs(op) * _PASSES,
+        runs_anywhere=lambda op: not (op.attrs["seed"] or op.attrs["seed2"]),  # A seeded node keeps a counter.
     )
 
 

@@ -35,6 +35,7 @@ def resource_op(
     *,
     infer_shape: ShapeRule = scalar_shapes,
     vectorize: Vectorized | PerElement = _IN_ORDER,
+    guess_shape: ShapeRule | None = None,
     **attrs: object,
 ) -> OpDef:
     """An op whose kernel takes the node first. It reads state if it has outputs, and otherwise it changes state."""
@@ -46,6 +47,7 @@ def resource_op(
         create=lambda op: partial(kernel, op),
         infer_shape=infer_shape,
         vectorize=vectorize,
+        guess_shape=guess_shape,
         effect=Effect.READS if outputs else Effect.WRITES,
     )
 

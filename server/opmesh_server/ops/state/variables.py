@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 from grpc import StatusCode
 
-from opmesh._dtypes import DType, format_shape
+from opmesh._dtypes import DType, Shape, format_shape, shape_from_proto
 from opmesh._errors import Error, invalid
+from opmesh_server.graph.model import Node
 from opmesh_server.ops.arrays.common import checked_indices
 from opmesh_server.ops.arrays.gathering import gather, gather_nd
 from opmesh_server.ops.arrays.scattering import Write, assign_at, scattered
@@ -16,6 +19,7 @@ from opmesh_server.ops.core.context import current_context
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
 from opmesh_server.ops.core.shapes import unknown_shapes
 from opmesh_server.ops.core.signature import COMPLEX, FLOATS, INDICES, NUMBERS, REALS, TENSORS, Types
+from opmesh_server.ops.core.spec import Spec
 from opmesh_server.ops.core.vectorizing import Vectorized
 from opmesh_server.ops.state.handles import handle_of, resource_op
 from opmesh_server.values.resources import Handle
@@ -136,11 +140,30 @@ def _scatter_op(op_type: str, write: Write, types: Types) -> OpDef:
     return resource_op(op_type, inputs, "", partial(_scatter, write), dtype=types, Tindices=INDICES)
 
 
+def declared_variable(handle: Node) -> Spec:
+    """What a VarHandleOp says that its variable holds. Nothing enforces that, so it serves only for estimates."""
+    with suppress(KeyError, Error):
+        return Spec(DType.from_proto(handle.attrs["dtype"].type), shape_from_proto(handle.attrs["shape"].shape))
+    return Spec(DType.float32)
+
+
+def _guess_handle(op: Operator) -> Sequence[Shape]:
+    """In an estimate, a handle has its variable's shape, which what is read from it then takes on."""
+    return [declared_variable(op.node).shape]
+
+
+def _guess_gathered(op: Operator) -> Sequence[Shape]:
+    variable, indices = (spec.shape or () for spec in op.inputs)
+    return [(*indices, *variable[1 + op.attrs["batch_dims"] :])]
+
+
 _VALUE = "resource: resource, value: dtype"
 _AT_INDICES = "resource: resource, indices: Tindices"
 
 OPS = (
-    resource_op("VarHandleOp", "", "resource: resource", handle_of, container=b"", shared_name=b""),
+    resource_op(
+        "VarHandleOp", "", "resource: resource", handle_of, guess_shape=_guess_handle, container=b"", shared_name=b""
+    ),
     resource_op("VarIsInitializedOp", "resource: resource", "is_initialized: bool", _is_initialized),
     resource_op(
         "ReadVariableOp", "resource: resource", "value: dtype", _read, infer_shape=unknown_shapes, dtype=TENSORS
@@ -164,6 +187,7 @@ OPS = (
         _AT_INDICES,
         "output: dtype",
         _gather,
+        guess_shape=_guess_gathered,
         infer_shape=unknown_shapes,
         vectorize=Vectorized(create_block_gather),
         dtype=TENSORS,
