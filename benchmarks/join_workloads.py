@@ -23,12 +23,14 @@ def reduce_join(client: opmesh.Client, folder: Path) -> Iterator[Workload]:
             fed = tf.compat.v1.placeholder(tf.string, shape, name="strings")
             held = tf.Variable(fed)
             of_held, of_fed = (tf.strings.reduce_join(source, axes, separator=",") for source in (held, fed))
+            longest = tf.reduce_max(tf.strings.length(of_held))
         feeds, ceiling = {fed.name: strings.reshape(shape)}, _with_arrow(strings.reshape(shape), axes)
         with Sessions(client, graph) as sessions:
             sessions.run(held.initializer, feeds)
             yield Workload(
                 f"ReduceJoin, {name}", "string", strings.size, 4, *sessions.jobs(of_held, {}), ceiling=ceiling
             )
+            yield Workload(f"ReduceJoin, {name}, not fetched", "string", strings.size, 4, *sessions.jobs(longest, {}))
             if name == "last axis":
                 jobs = sessions.jobs(of_fed, feeds)
                 yield Workload(f"ReduceJoin, {name}, fed as Python bytes", "string", strings.size, None, *jobs)

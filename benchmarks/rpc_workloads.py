@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 import opmesh
+from benchmarks.bare_grpc import bare_grpc
 from benchmarks.harness import Workload
 from benchmarks.peer_process import peer_process
 from benchmarks.sessions import Sessions
@@ -34,11 +35,19 @@ def beside_grpc_server(client: opmesh.Client, folder: Path) -> Iterator[Workload
         with tf.device("/job:worker/task:1"):
             of_moved = whole[-1]
     tiny, feeds = {small.name: np.float32(3)}, {large.name: np.arange(LARGE, dtype=np.float32)}
-    with _tensorflow_cluster() as target, Sessions(client, graph, target) as sessions:
+    with _tensorflow_cluster() as target, Sessions(client, graph, target) as sessions, bare_grpc() as bare:
+        one_hop = bare.send(feeds[large.name], 3)
         sessions.run(held.initializer, feeds)
-        yield Workload("A tiny step", "step", STEPS, 1.5, *sessions.jobs(doubled, tiny, STEPS))
-        yield Workload("Feeding 64 MiB", "run", 3, 2, *sessions.jobs(of_fed, feeds, 3))
-        yield Workload("Moving 64 MiB between workers", "run", 3, 2, *sessions.jobs(of_moved, {}, 3))
+        yield Workload(
+            "A tiny step",
+            "step",
+            STEPS,
+            1.5,
+            *sessions.jobs(doubled, tiny, STEPS),
+            ceiling=bare.relay(np.float32(6), STEPS),
+        )
+        yield Workload("Feeding 64 MiB", "run", 3, 2, *sessions.jobs(of_fed, feeds, 3), ceiling=one_hop)
+        yield Workload("Moving 64 MiB between workers", "run", 3, 2, *sessions.jobs(of_moved, {}, 3), ceiling=one_hop)
 
 
 def beside_ray(client: opmesh.Client, folder: Path) -> Iterator[Workload]:

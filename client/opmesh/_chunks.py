@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
@@ -10,7 +10,6 @@ from google.protobuf.message import Message
 
 from opmesh._codec import Packed
 from opmesh._errors import invalid
-from opmesh.v1.tensor_pb2 import LodLevel
 
 CHUNK_BYTES = 1 << 20
 # Up to this size, protobuf's copies cost less than the two further messages that a chunk needs.
@@ -59,7 +58,7 @@ def to_messages(head: M, tensors: Iterable[Packed], field: str = "tensors") -> I
     message: Any = head
     filled = 0
     for packed in tensors:
-        size = sum(map(len, packed.pieces)) if isinstance(packed.pieces, Sequence) else CHUNK_BYTES
+        size = sum(map(len, packed.pieces)) if isinstance(packed.pieces, list | tuple) else CHUNK_BYTES
         is_inline = size <= _INLINE_BYTES
         add_tensor(getattr(message, field), packed, with_content=is_inline)
         filled += size
@@ -74,8 +73,11 @@ def to_messages(head: M, tensors: Iterable[Packed], field: str = "tensors") -> I
 
 
 def add_tensor(entries: Any, packed: Packed, with_content: bool = True) -> None:
-    tensor = packed.to_proto() if with_content and packed.pieces != () else packed.header
-    entries.add(name=packed.name, tensor=tensor, lod=[LodLevel(offsets=level) for level in packed.lod])
+    entry = entries.add(name=packed.name, tensor=packed.header)
+    if with_content and packed.pieces != ():
+        entry.tensor.tensor_content = b"".join((packed.header.tensor_content, *packed.pieces))
+    for level in packed.lod:
+        entry.lod.add(offsets=level)
 
 
 def from_messages(head: M, rest: Iterator[M], field: str = "tensors") -> list[Packed]:
@@ -102,7 +104,7 @@ def arriving(head: M, rest: Iterator[M], field: str = "tensors") -> Iterator[Pac
         entries, is_last = getattr(message, field), not message.more
         has_chunks = not is_last and bool(advance().chunk)
         for count, entry in enumerate(entries, 1):
-            lod = tuple(tuple(level.offsets) for level in entry.lod)
+            lod = tuple(tuple(level.offsets) for level in entry.lod) if entry.lod else ()
             yield Packed(entry.tensor, chunks() if has_chunks and count == len(entries) else (), entry.name, lod)
         if is_last:
             return

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError, Message
 from numpy.typing import NDArray
 
 from opmesh import _strings_codec
-from opmesh._dtypes import DType, format_shape, shape_to_proto
+from opmesh._dtypes import DType, format_shape
 from opmesh._errors import invalid, unimplemented
 from opmesh._lod import Lod
 from opmesh._strings_codec import Bytes, Offsets
@@ -46,14 +46,21 @@ class Packed:
     """
 
     header: TensorProto
-    pieces: Iterable[bytes | memoryview] = ()  # A sequence, except while the coordinator relays them.
+    pieces: Iterable[bytes | memoryview] = ()  # A sequence, except while they are still arriving.
     name: str = ""
     lod: Lod = ()
 
     @staticmethod
     def of(dtype: DType, shape: tuple[int, ...], *pieces: Array, name: str = "") -> Packed:
         views = [np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data for piece in pieces]
-        return Packed(TensorProto(dtype=dtype.proto, tensor_shape=shape_to_proto(shape)), views, name)
+        header = TensorProto(dtype=dtype.proto)
+        header.tensor_shape.SetInParent()
+        for size in shape:
+            header.tensor_shape.dim.add(size=size)
+        return Packed(header, views, name)
+
+    def named(self, name: str) -> Packed:
+        return Packed(self.header, self.pieces, name, self.lod)
 
     @property
     def dtype(self) -> DType:
@@ -61,15 +68,17 @@ class Packed:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        shape = tuple(dim.size for dim in self.header.tensor_shape.dim)
-        if self.header.tensor_shape.unknown_rank or any(size < 0 for size in shape) or len(shape) > _MAX_RANK:
+        stated = self.header.tensor_shape
+        shape = tuple([dim.size for dim in stated.dim])
+        if stated.unknown_rank or (shape and (min(shape) < 0 or len(shape) > _MAX_RANK)):
             raise invalid(f"a tensor cannot have the shape {list(shape)}", f"give every size, of at most {_MAX_RANK}")
         return shape
 
     def content(self) -> Bytes:
         """A fresh copy of the content, and so an aligned and writable one."""
-        pieces = [np.frombuffer(piece, np.uint8) for piece in (self.header.tensor_content, *self.pieces)]
-        return np.concatenate(pieces)
+        if not self.pieces:
+            return np.frombuffer(self.header.tensor_content, np.uint8).copy()
+        return np.concatenate([np.frombuffer(piece, np.uint8) for piece in (self.header.tensor_content, *self.pieces)])
 
     def to_proto(self) -> TensorProto:
         proto = TensorProto()
@@ -101,7 +110,9 @@ def unpack(packed: Packed) -> Array:
         return _strings_codec.to_objects(*unpack_strings(packed)).reshape(shape)
     if dtype in (DType.resource, DType.variant):
         raise unimplemented(f"a {dtype} tensor has no NumPy form", "fetch a tensor that is read from it")
-    content, count = packed.content(), math.prod(shape)
+    count = math.prod(shape)
+    has_arrived = isinstance(packed.pieces, list | tuple)
+    content = packed.content() if has_arrived else _gather(packed, count * dtype.numpy.itemsize)
     if not content.size:
         return _pad(_listed_numbers(packed.header, dtype), count, 0).reshape(shape)
     if content.size != count * dtype.numpy.itemsize:
@@ -111,6 +122,18 @@ def unpack(packed: Packed) -> Array:
             "correct its dtype, shape or content",
         )
     return (content != 0 if dtype is DType.bool else content.view(dtype.numpy)).reshape(shape)
+
+
+def _gather(arriving: Packed, size: int) -> Bytes:
+    """Copy each piece into place while the next is on its way. Its memory is then used again, still in the cache."""
+    content, filled = np.empty(size, np.uint8), 0
+    pieces = chain([arriving.header.tensor_content], arriving.pieces)
+    for piece in pieces:
+        if filled + len(piece) > size:
+            return np.frombuffer(b"".join((content[:filled].data, piece, *pieces)), np.uint8)
+        content[filled : filled + len(piece)] = np.frombuffer(piece, np.uint8)
+        filled += len(piece)
+    return content[:filled]
 
 
 def unpack_strings(packed: Packed) -> tuple[Offsets, Bytes]:

@@ -76,10 +76,9 @@ class DType(enum.Enum):
 
     @staticmethod
     def from_proto(number: int) -> DType:
-        try:
-            return DType(number - _REFERENCE_OFFSET if number > _REFERENCE_OFFSET else number)
-        except ValueError:
-            raise invalid(f"{number} is not the number of a dtype", "set the dtype to a DataType value") from None
+        if found := _FROM_PROTO.get(number - _REFERENCE_OFFSET if number > _REFERENCE_OFFSET else number):
+            return found
+        raise invalid(f"{number} is not the number of a dtype", "set the dtype to a DataType value")
 
     @staticmethod
     def from_numpy(dtype: np.dtype[Any]) -> DType:
@@ -92,6 +91,7 @@ class DType(enum.Enum):
         return DType[dtype.name]
 
 
+_FROM_PROTO = {dtype.value: dtype for dtype in DType}
 _FROM_NUMPY = {dtype.numpy: dtype for dtype in DType if dtype.name in np.sctypeDict}
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from grpc import StatusCode
 
@@ -45,7 +44,7 @@ def run(
             dispatch = Dispatch([part.member for part in plan.parts], stop)
             with plan.running():
                 fetched = dispatch.run(plan, feeds, session.id if keeps_resources else "", request.trace)
-            named = (replace(packed, name=name) for name, packed in zip(request.fetches, fetched, strict=True))
+            named = (packed.named(name) for name, packed in zip(request.fetches, fetched, strict=True))
             return RunResponse(warnings=warnings, graph_id=session.graph.id, spans=dispatch.spans), named
         except WorkerLost as loss:
             ended.raise_if_cancelled()

@@ -2,34 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
 from google.protobuf.message import Message
+from grpc import StatusCode
 
 from opmesh import _chunks
 from opmesh._codec import Packed
 from opmesh._errors import Error
 from opmesh_server.values import limits
-from opmesh_server.values.codec import check_claimed_size
+from opmesh_server.values.codec import check_claimed_size, unpack_value
+from opmesh_server.values.tensors import Value
 
 M = TypeVar("M", bound=Message)
+T = TypeVar("T")
 
 
 def take_tensors(head: M, rest: Iterator[M], field: str = "tensors") -> list[Packed]:
-    return [_taken(packed) for packed in _chunks.arriving(head, rest, field)]
+    return [_taken(packed, _collected) for packed in _chunks.arriving(head, rest, field)]
 
 
-def _taken(packed: Packed) -> Packed:
-    pieces, size = [], 0
+def take_values(head: M, rest: Iterator[M]) -> list[tuple[str, Value]]:
+    """Each with its name, and decoded as it arrives."""
+    return [(packed.name, _taken(packed, unpack_value)) for packed in _chunks.arriving(head, rest)]
+
+
+def _taken(packed: Packed, take: Callable[[Packed], T]) -> T:
     try:
-        check_claimed_size(packed)
-        # The header of strings does not give their length, and any header may lie.
-        for piece in packed.pieces:
-            size += len(piece)
-            limits.TENSOR_BYTES.check(size, "what has arrived of it")
-            pieces.append(piece)
+        return take(replace(packed, pieces=_counted(packed.pieces)) if packed.pieces else packed)
     except Error as error:
-        raise Error(error.code, f"'{packed.name}' is refused: {error.cause}", error.remedy) from None
-    return replace(packed, pieces=pieces)
+        verdict = "refused" if error.code is StatusCode.RESOURCE_EXHAUSTED else "malformed"
+        raise Error(error.code, f"the tensor '{packed.name}' is {verdict}: {error.cause}", error.remedy) from None
+
+
+def _collected(packed: Packed) -> Packed:
+    check_claimed_size(packed)
+    return replace(packed, pieces=list(packed.pieces)) if packed.pieces else packed
+
+
+def _counted(pieces: Iterable[bytes | memoryview]) -> Iterator[bytes | memoryview]:
+    """The header of strings does not give their length, and any header may lie."""
+    size = 0
+    for piece in pieces:
+        size += len(piece)
+        limits.TENSOR_BYTES.check(size, "what has arrived of it")
+        yield piece

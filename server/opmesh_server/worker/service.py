@@ -15,7 +15,6 @@ from grpc import StatusCode
 
 from opmesh import _chunks, _wire
 from opmesh._codec import Packed
-from opmesh._errors import Error
 from opmesh.v1 import worker_pb2 as messages
 from opmesh.v1.coordinator_pb2 import ReadResponse, Span
 from opmesh.v1.worker_pb2_grpc import WorkerServiceServicer
@@ -36,10 +35,9 @@ from opmesh_server.runtime.engine import Compiled
 from opmesh_server.runtime.scheduler import Schedule
 from opmesh_server.serving.cache import Cache, digest
 from opmesh_server.serving.calls import cancelled_with, first_message, streaming_handler, unary_handler
-from opmesh_server.serving.intake import take_tensors
-from opmesh_server.values.codec import pack_value, unpack_value
+from opmesh_server.serving.intake import take_values
+from opmesh_server.values.codec import pack_value
 from opmesh_server.values.resources import Resources
-from opmesh_server.values.tensors import Value
 from opmesh_server.worker.exchange import Mailboxes, RunExchange
 from opmesh_server.worker.lanes import item_messages, open_lanes, take_job
 
@@ -92,7 +90,7 @@ class WorkerService(WorkerServiceServicer):
         spans: list[Span] = []
         if request.trace:
             schedule = Schedule(timed(schedule.program, spans))
-        arguments = list(map(_unpack_feed, take_tensors(request, rest)))
+        arguments = [value for _, value in take_values(request, rest)]
         with self._context(call, request.session).within(call) as context:
             context.exchange = RunExchange(request, self._mailboxes, context)
             with self._mailboxes.open(request.run_id) if request.run_id else nullcontext():
@@ -104,8 +102,8 @@ class WorkerService(WorkerServiceServicer):
         self, requests: Iterator[messages.DeliverRequest], rpc: grpc.ServicerContext
     ) -> messages.DeliverResponse:
         request = first_message(requests)
-        for packed in take_tensors(request, requests):
-            self._mailboxes.deliver(request.run_id, packed.name, unpack_value(packed), rpc)
+        for key, value in take_values(request, requests):
+            self._mailboxes.deliver(request.run_id, key, value, rpc)
         return messages.DeliverResponse()
 
     @unary_handler
@@ -184,10 +182,3 @@ def _prepare(partition: messages.Partition) -> Schedule:
     checker = Checker(import_graph(partition.graph), FACTORY, Compiled)
     feeds = {edge: spec for edge in map(Edge.parse, partition.feeds) if (spec := checker.declared_spec(edge))}
     return Schedule(checker.check(feeds, [*map(Edge.parse, partition.fetches)], partition.targets))
-
-
-def _unpack_feed(packed: Packed) -> Value:
-    try:
-        return unpack_value(packed)
-    except Error as error:
-        raise Error(error.code, f"the feed '{packed.name}' is malformed: {error.cause}", error.remedy) from None

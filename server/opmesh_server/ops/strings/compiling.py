@@ -12,6 +12,8 @@ from typing import Any
 
 from opmesh._strings_codec import Bytes
 
+SHORT = 16  # The bytes that one instruction can move.
+
 
 def reads(dtype: str, layout: str = "C") -> str:
     """The numba type of a vector that a loop only reads. Writable vectors convert to it, so one compilation serves."""
@@ -25,6 +27,11 @@ def writes(dtype: str) -> str:
 def copy_bytes(target: Bytes, to: int, source: Bytes, start: int, size: int) -> None:
     """In a compiled loop this is a bare memcpy, so the caller must keep within both arrays."""
     target[to : to + size] = source[start : start + size]
+
+
+def copy_short(target: Bytes, to: int, source: Bytes, start: int) -> None:
+    """One load and one store. LLVM would merge a memcpy of this size with a neighbouring one, into a call."""
+    copy_bytes(target, to, source, start, SHORT)
 
 
 class Loop:
@@ -57,15 +64,25 @@ class Loop:
 def _load_numba() -> Any:
     import numba.core.cgutils
     import numba.extending
+    from llvmlite import ir
+
+    def pointers(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+        arrays = (context.make_array(signature.args[at])(context, builder, arguments[at]) for at in (0, 2))
+        return [builder.gep(array.data, [index]) for array, index in zip(arrays, arguments[1::2], strict=True)]
 
     def emit_memcpy(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        target, to, source, start, size = arguments
-        target = context.make_array(signature.args[0])(context, builder, target).data
-        source = context.make_array(signature.args[2])(context, builder, source).data
-        numba.core.cgutils.raw_memcpy(builder, builder.gep(target, [to]), builder.gep(source, [start]), size, 1)
+        numba.core.cgutils.raw_memcpy(builder, *pointers(context, builder, signature, arguments), arguments[4], 1)
+        return context.get_dummy_value()
+
+    def emit_move(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        wide = ir.VectorType(ir.IntType(8), SHORT).as_pointer()
+        target, source = (builder.bitcast(each, wide) for each in pointers(context, builder, signature, arguments))
+        builder.store(builder.load(source, align=1), target, align=1)
         return context.get_dummy_value()
 
     vector, index = numba.types.Array, numba.int64
     numba.extending.type_callable(copy_bytes)(lambda context: lambda target, to, source, start, size: numba.void)
     numba.extending.lower_builtin(copy_bytes, vector, index, vector, index, index)(emit_memcpy)
+    numba.extending.type_callable(copy_short)(lambda context: lambda target, to, source, start: numba.void)
+    numba.extending.lower_builtin(copy_short, vector, index, vector, index)(emit_move)
     return numba

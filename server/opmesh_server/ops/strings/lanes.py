@@ -12,12 +12,11 @@ import math
 import numpy as np
 
 from opmesh._strings_codec import Bytes, Offsets
-from opmesh_server.ops.strings.compiling import Loop, copy_bytes, reads, writes
+from opmesh_server.ops.strings.compiling import SHORT, Loop, copy_bytes, copy_short, reads, writes
 from opmesh_server.values.strings import Strings
 from opmesh_server.values.tensors import Indices
 
 _TILE_LANES, _TILE_STRINGS = 256, 32
-_SHORT = 16  # The bytes that one instruction can move.
 
 
 def transpose_and_join(strings: Strings, order: tuple[int, ...], run_length: int, separator: bytes) -> Strings:
@@ -31,7 +30,7 @@ def transpose_and_join(strings: Strings, order: tuple[int, ...], run_length: int
     bounds = np.zeros(firsts.size + 1, np.int64)
     _MEASURE(strings.offsets, firsts, length, step, per_run, len(separator), bounds)
     joined = np.empty(bounds[-1], np.uint8)
-    padded = np.frombuffer(separator + bytes(_SHORT), np.uint8)
+    padded = np.frombuffer(separator + bytes(SHORT), np.uint8)
     _COPY(strings.offsets, firsts, length, step, bounds, strings.data, padded, joined)
     return Strings(np.ascontiguousarray(bounds[::per_run]), joined, (strings.size // run_length,))
 
@@ -73,8 +72,8 @@ def _measure(
 def _copy(
     offsets: Offsets, firsts: Indices, length: int, step: int, bounds: Offsets, data: Bytes, padded: Bytes, out: Bytes
 ) -> None:
-    """Fill in the lanes. `padded` is the separator, followed by `_SHORT` spare bytes."""
-    separator_size = padded.size - _SHORT
+    """Fill in the lanes. `padded` is the separator, followed by `SHORT` spare bytes."""
+    separator_size = padded.size - SHORT
     tile_strings = length if step == 1 else _TILE_STRINGS
     cursors = np.empty(_TILE_LANES, np.int64)
     for first_lane in range(0, firsts.size, _TILE_LANES):
@@ -84,14 +83,14 @@ def _copy(
                 at, end = firsts[np.uint64(lane)] + first_string * step, bounds[np.uint64(lane + 1)]
                 # Lanes that fit in one tile are written in order, so each may spill into the next.
                 room = out.size if length <= tile_strings else end
-                last_roomy = room - 2 * _SHORT if separator_size <= _SHORT else -1
+                last_roomy = room - 2 * SHORT if separator_size <= SHORT else -1
                 for _ in range(min(tile_strings, length - first_string)):
                     start = offsets[np.uint64(at)]
                     size = offsets[np.uint64(at + 1)] - start
-                    if size <= _SHORT and start + _SHORT <= data.size and to <= last_roomy:
+                    if size <= SHORT and start + SHORT <= data.size and to <= last_roomy:
                         # A copy of fixed size takes no call and no branch. What follows overwrites the excess.
-                        copy_bytes(out, to, data, start, _SHORT)
-                        copy_bytes(out, to + size, padded, 0, _SHORT)
+                        copy_short(out, to, data, start)
+                        copy_short(out, to + size, padded, 0)
                     else:
                         copy_bytes(out, to, data, start, size)
                         copy_bytes(out, to + size, padded, 0, min(separator_size, end - to - size))
