@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 DEFAULT_ADDRESS = "127.0.0.1:7470"  # The client's own, which would take NumPy and gRPC to import.
+_RAY_LISTEN = "0.0.0.0:7470"  # The workers on other nodes must reach it.
 
 _WORK, _CLUSTER = "Run and inspect", "Start a cluster"
 
@@ -251,18 +252,30 @@ def ops(
     show_ops(name, address, as_json)
 
 
-@app.command(rich_help_panel=_CLUSTER, epilog=_examples("up", "up --workers 8 --data-root /srv/logs"))
+@app.command(rich_help_panel=_CLUSTER, epilog=_examples("up", "up --workers 8 --data-root /srv/logs", "up --ray auto"))
 def up(
     workers: Annotated[int, Option(metavar="N", min=0, help="How many workers to start.")] = 2,
-    listen: Listen = DEFAULT_ADDRESS,
+    listen: Annotated[
+        str | None,
+        Option(metavar="HOST:PORT", help=f"Where to listen: by default {DEFAULT_ADDRESS}, or on Ray {_RAY_LISTEN}."),
+    ] = None,
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run them on this Ray cluster instead: its HOST:PORT, or auto.")
+    ] = None,
     data_roots: DataRoots = None,
     insecure: Insecure = False,
     threads: Threads = None,
 ) -> None:
     """Run a coordinator and workers on this machine, until interrupted."""
-    from opmesh_server.cli.serve import serve_local_cluster
+    from opmesh_server.cli.serve import serve_local_cluster, serve_ray_cluster
 
-    serve_local_cluster(workers, listen, data_roots or [str(Path.cwd())], insecure, threads)
+    data_roots = data_roots or [str(Path.cwd())]
+    if ray is None:
+        serve_local_cluster(workers, listen or DEFAULT_ADDRESS, data_roots, insecure, threads)
+    elif insecure:
+        raise typer.BadParameter("a cluster on Ray always has a token, so leave out --insecure")
+    else:
+        serve_ray_cluster(ray, workers, listen or _RAY_LISTEN, data_roots, threads or 1)
 
 
 @app.command(rich_help_panel=_CLUSTER, epilog=_examples("coordinator", "coordinator --listen 0.0.0.0:7470 --insecure"))

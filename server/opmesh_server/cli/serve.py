@@ -7,10 +7,14 @@ from __future__ import annotations
 
 import logging
 import os
+import secrets
+import shlex
 import signal
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 _WATCH_SECONDS = 0.2
@@ -61,6 +65,49 @@ def serve_local_cluster(
                     _log.warning("worker %d (pid %d) %s; %d left", task, child.pid, _end(child.returncode), len(living))
             time.sleep(_WATCH_SECONDS)
         raise Error(StatusCode.UNAVAILABLE, f"the coordinator {_end(coordinator.returncode)}", "run `opmesh up` again")
+
+
+def serve_ray_cluster(ray_address: str, workers: int, listen: str, data_roots: Sequence[str], threads: int) -> None:
+    with _until_signalled("up") as cleanup:
+        from opmesh._access import TOKEN_VARIABLE, Access
+        from opmesh_server.cli.terminal import counted
+        from opmesh_server.serving.server import split_address
+
+        split_address(listen)
+        cleanup.enter_context(_connected_to_ray(ray_address))
+        from opmesh_server.ray import RayCluster
+
+        if not (token := Access.from_environment().token):
+            token = secrets.token_urlsafe()
+            file = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="opmesh-")), "token")
+            file.touch(0o600)
+            file.write_text(token)
+            _log.info("clients need the token: export %s=$(cat %s)", TOKEN_VARIABLE, shlex.quote(str(file)))
+        cluster = cleanup.enter_context(RayCluster(workers, threads, data_roots, token, listen))
+        _log.info("ready on %s with %s; Ctrl-C stops it", cluster.address, counted(workers, "worker"))
+        while True:
+            time.sleep(_WATCH_SECONDS)
+
+
+@contextmanager
+def _connected_to_ray(address: str) -> Iterator[None]:
+    from grpc import StatusCode
+
+    from opmesh import Error
+
+    try:
+        import ray
+    except ModuleNotFoundError:
+        raise Error(StatusCode.FAILED_PRECONDITION, "Ray is not installed", "install the extra opmesh[ray]") from None
+    try:
+        ray.init(address, logging_level=logging.WARNING)
+    except (ConnectionError, ValueError) as error:
+        raise Error(StatusCode.UNAVAILABLE, f"cannot reach Ray at {address}: {error}", "check the address") from None
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray has put its own in place.
+    try:
+        yield
+    finally:
+        ray.shutdown()
 
 
 def _end(status: int) -> str:

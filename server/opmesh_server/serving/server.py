@@ -73,6 +73,7 @@ class Server:
         self._services = services
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.grpc)
         reflection.enable_server_reflection([*services, health.SERVICE_NAME, reflection.SERVICE_NAME], self.grpc)
+        self._health.set("liveness", health_pb2.HealthCheckResponse.SERVING)  # For the probes that restart a process.
         self.set_healthy(is_healthy)
         self.grpc.start()
 
