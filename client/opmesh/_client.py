@@ -17,6 +17,7 @@ from opmesh._access import Access
 from opmesh._connection import Connection, grpc_timeout
 from opmesh._errors import Error, invalid
 from opmesh._inputs import element_packer, is_built, load_graph
+from opmesh._location import location
 from opmesh._model import Model
 from opmesh._placement import Rule, encode_rule, sample_of
 from opmesh._run import Run, pack_feed
@@ -137,7 +138,7 @@ class Client:
             timeout: Seconds after which the whole stream is stopped.
             strict: As for `run`.
         """
-        request = ReadRequest(graph=load_graph(dataset).serialized, strict=strict)
+        request = ReadRequest(graph=load_graph(dataset).serialized, strict=strict, reader=location(self.address))
         if resume is not None:
             request.position, request.skip = _checkpoint.decode(resume)
         if shard is not None:

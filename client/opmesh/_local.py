@@ -76,6 +76,8 @@ class LocalCluster:
                 _tell(
                     process,
                     coordinator=reachable,
+                    listen=f"{self.address.rpartition(':')[0]}:0",
+                    insecure=insecure,
                     job=job,
                     task=task,
                     data_roots=[*map(str, data_roots)],

@@ -14,6 +14,7 @@ from opmesh import _checkpoint, _codec, _nest, _wire
 from opmesh._codec import Array, Packed
 from opmesh._composite import composite_rows
 from opmesh._connection import Connection, grpc_timeout, warn
+from opmesh._direct import DirectCall
 from opmesh._dtypes import DType
 from opmesh._errors import Error
 from opmesh._reading import Reading
@@ -34,7 +35,8 @@ class Stream:
         timeout, started = grpc_timeout(timeout), time.monotonic()
 
         def start(request: ReadRequest) -> Any:
-            return connection.stub.Read(request, None if timeout is None else timeout - (time.monotonic() - started))
+            read = connection.stub.Read(request, None if timeout is None else timeout - (time.monotonic() - started))
+            return DirectCall(read, request, connection.access)
 
         self._reading = Reading(request, start, lambda: connection.calling("the stream", timeout))
         self._position, self._consumed = self._reading.latest.position, 0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, cast
 
@@ -44,9 +44,10 @@ OPTIONS = (
 )
 
 
-def open_channel(address: str, access: Access | None = None) -> grpc.Channel:
+def open_channel(address: str, access: Access | None = None, options: Mapping[str, int] | None = None) -> grpc.Channel:
     access = access or Access.from_environment()
-    return cast(grpc.Channel, _Channel(access.channel(address, OPTIONS), access.metadata))
+    merged = {**dict(OPTIONS), **(options or {})}
+    return cast(grpc.Channel, _Channel(access.channel(address, (*merged.items(),)), access.metadata))
 
 
 class _Channel:

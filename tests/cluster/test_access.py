@@ -8,6 +8,7 @@ from opmesh._access import Access
 from opmesh.v1.worker_pb2 import ReleaseSessionRequest
 from opmesh.v1.worker_pb2_grpc import WorkerServiceStub
 from opmesh_server.cli.health import health_of
+from tests.support.direct import read_until_direct
 from tests.support.errors import fails
 from tests.support.processes import Processes, wait_until
 
@@ -48,6 +49,9 @@ def test_token_and_mutual_tls_on_every_link(tmp_path, monkeypatch, capfd):
             wait_until(lambda: len(client.workers()) == 2)
             assert client.run(crossed, strict=True) == 2
             assert sum(client.iterate(opmesh.Dataset.range(100).filter(lambda x: x < 5))) == 10
+            with client.iterate(opmesh.Dataset.range(1000).repeat().batch(1000)) as stream:
+                read_until_direct(stream)
+                assert next(stream).sum() == 499_500
         assert health_of(processes.address) == "SERVING"
         assert stranger.wait(60) != 0
 

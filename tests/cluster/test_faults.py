@@ -13,6 +13,7 @@ import psutil
 
 import opmesh
 from opmesh import Dataset
+from tests.support.direct import call_of, read_until_direct
 from tests.support.errors import fails
 from tests.support.processes import Processes, are_idle, wait_until
 
@@ -29,11 +30,13 @@ def test_stream_is_the_same_when_workers_are_frozen_or_drained_and_when_one_join
     dataset = Dataset.range(30_000_000).filter(lambda x: x % 2 == 0).batch(100_000)
     with Processes() as processes:
         processes.coordinator()
-        frozen, drained = processes.worker(), processes.worker()
+        workers = processes.worker(), processes.worker()
         with opmesh.connect(processes.address, timeout=60) as client:
             wait_until(lambda: len(client.workers()) == 2)
             stream = client.iterate(dataset)
-            batches = list(itertools.islice(stream, 3))
+            batches = read_until_direct(stream)
+            leader = next(worker.pid for worker in client.workers() if worker.address == call_of(stream).offer.address)
+            frozen, drained = sorted(workers, key=lambda worker: worker.pid != leader)
             frozen.send_signal(signal.SIGSTOP)
             processes.worker()
             batches += itertools.islice(stream, 70)

@@ -77,6 +77,9 @@ class Worker:
         self._on_end.append(callback)
         return True
 
+    def peer(self):
+        return "ipv4:192.0.2.2:40000"
+
     def is_active(self):
         return True
 

@@ -104,7 +104,7 @@ class OpenSessionResponse(_message.Message):
     def __init__(self, session: _Optional[str] = ...) -> None: ...
 
 class ReadRequest(_message.Message):
-    __slots__ = ("graph", "position", "skip", "shard_index", "shard_count", "strict", "trace")
+    __slots__ = ("graph", "position", "skip", "shard_index", "shard_count", "strict", "trace", "reader")
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     POSITION_FIELD_NUMBER: _ClassVar[int]
     SKIP_FIELD_NUMBER: _ClassVar[int]
@@ -112,6 +112,7 @@ class ReadRequest(_message.Message):
     SHARD_COUNT_FIELD_NUMBER: _ClassVar[int]
     STRICT_FIELD_NUMBER: _ClassVar[int]
     TRACE_FIELD_NUMBER: _ClassVar[int]
+    READER_FIELD_NUMBER: _ClassVar[int]
     graph: bytes
     position: bytes
     skip: int
@@ -119,10 +120,29 @@ class ReadRequest(_message.Message):
     shard_count: int
     strict: bool
     trace: bool
-    def __init__(self, graph: _Optional[bytes] = ..., position: _Optional[bytes] = ..., skip: _Optional[int] = ..., shard_index: _Optional[int] = ..., shard_count: _Optional[int] = ..., strict: bool = ..., trace: bool = ...) -> None: ...
+    reader: Location
+    def __init__(self, graph: _Optional[bytes] = ..., position: _Optional[bytes] = ..., skip: _Optional[int] = ..., shard_index: _Optional[int] = ..., shard_count: _Optional[int] = ..., strict: bool = ..., trace: bool = ..., reader: _Optional[_Union[Location, _Mapping]] = ...) -> None: ...
+
+class Location(_message.Message):
+    __slots__ = ("network", "coordinator_host")
+    NETWORK_FIELD_NUMBER: _ClassVar[int]
+    COORDINATOR_HOST_FIELD_NUMBER: _ClassVar[int]
+    network: str
+    coordinator_host: str
+    def __init__(self, network: _Optional[str] = ..., coordinator_host: _Optional[str] = ...) -> None: ...
+
+class DirectRead(_message.Message):
+    __slots__ = ("address", "ticket", "moved")
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    MOVED_FIELD_NUMBER: _ClassVar[int]
+    address: str
+    ticket: str
+    moved: bool
+    def __init__(self, address: _Optional[str] = ..., ticket: _Optional[str] = ..., moved: bool = ...) -> None: ...
 
 class ReadResponse(_message.Message):
-    __slots__ = ("size", "tensors", "more", "chunk", "error", "position", "stats", "warnings", "in_flight", "spans")
+    __slots__ = ("size", "tensors", "more", "chunk", "error", "position", "stats", "warnings", "in_flight", "spans", "direct")
     SIZE_FIELD_NUMBER: _ClassVar[int]
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
@@ -133,6 +153,7 @@ class ReadResponse(_message.Message):
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     IN_FLIGHT_FIELD_NUMBER: _ClassVar[int]
     SPANS_FIELD_NUMBER: _ClassVar[int]
+    DIRECT_FIELD_NUMBER: _ClassVar[int]
     size: int
     tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.NamedTensor]
     more: bool
@@ -143,7 +164,8 @@ class ReadResponse(_message.Message):
     warnings: _containers.RepeatedScalarFieldContainer[str]
     in_flight: str
     spans: _containers.RepeatedCompositeFieldContainer[Span]
-    def __init__(self, size: _Optional[int] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., chunk: _Optional[bytes] = ..., error: _Optional[_Union[ErrorDetail, _Mapping]] = ..., position: _Optional[bytes] = ..., stats: _Optional[_Iterable[_Union[StageStats, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., in_flight: _Optional[str] = ..., spans: _Optional[_Iterable[_Union[Span, _Mapping]]] = ...) -> None: ...
+    direct: DirectRead
+    def __init__(self, size: _Optional[int] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.NamedTensor, _Mapping]]] = ..., more: bool = ..., chunk: _Optional[bytes] = ..., error: _Optional[_Union[ErrorDetail, _Mapping]] = ..., position: _Optional[bytes] = ..., stats: _Optional[_Iterable[_Union[StageStats, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., in_flight: _Optional[str] = ..., spans: _Optional[_Iterable[_Union[Span, _Mapping]]] = ..., direct: _Optional[_Union[DirectRead, _Mapping]] = ...) -> None: ...
 
 class StageStats(_message.Message):
     __slots__ = ("name", "op", "counts", "workers")

@@ -28,7 +28,7 @@ from opmesh.v1 import graph_pb2 as opmesh_dot_v1_dot_graph__pb2
 from opmesh.v1 import tensor_pb2 as opmesh_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16opmesh/v1/worker.proto\x12\topmesh.v1\x1a\x1bopmesh/v1/coordinator.proto\x1a\x16opmesh/v1/device.proto\x1a\x15opmesh/v1/graph.proto\x1a\x16opmesh/v1/tensor.proto\"\x88\x03\n\x0bJoinRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0f\n\x07replica\x18\x02 \x01(\x05\x12\x11\n\x04task\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12\x1a\n\rprevious_task\x18\x04 \x01(\x05H\x01\x88\x01\x01\x12\x0c\n\x04host\x18\x05 \x01(\t\x12\x0c\n\x04port\x18\x06 \x01(\x05\x12\x34\n\x07\x64\x65vices\x18\x07 \x03(\x0b\x32#.opmesh.v1.JoinRequest.DevicesEntry\x12\x0b\n\x03pid\x18\x08 \x01(\x03\x12\x10\n\x08\x64raining\x18\x0e \x01(\x08\x12%\n\x03ops\x18\t \x03(\x0b\x32\x18.opmesh.v1.OpDeclaration\x12\x11\n\tcore_pool\x18\x10 \x01(\t\x12\x19\n\x11has_fixed_threads\x18\x11 \x01(\x08\x1aK\n\x0c\x44\x65vicesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.opmesh.v1.DeviceProperties:\x02\x38\x01\x42\x07\n\x05_taskB\x10\n\x0e_previous_task\";\n\x0cJoinResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\x05\x12\x0f\n\x07threads\x18\x10 \x01(\x05\"`\n\tPartition\x12\"\n\x05graph\x18\x01 \x01(\x0b\x32\x13.opmesh.v1.GraphDef\x12\r\n\x05\x66\x65\x65\x64s\x18\x02 \x03(\t\x12\x0f\n\x07\x66\x65tches\x18\x03 \x03(\t\x12\x0f\n\x07targets\x18\x04 \x03(\t\"\xb2\x02\n\x13RunPartitionRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x14\n\x0cpartition_id\x18\x02 \x01(\t\x12\'\n\tpartition\x18\x03 \x01(\x0b\x32\x14.opmesh.v1.Partition\x12\x0f\n\x07session\x18\x04 \x01(\t\x12\x38\n\x05peers\x18\x05 \x03(\x0b\x32).opmesh.v1.RunPartitionRequest.PeersEntry\x12\'\n\x07tensors\x18\x06 \x03(\x0b\x32\x16.opmesh.v1.NamedTensor\x12\x0c\n\x04more\x18\x07 \x01(\x08\x12\r\n\x05\x63hunk\x18\x0f \x01(\x0c\x12\r\n\x05trace\x18\x0e \x01(\x08\x1a,\n\nPeersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"|\n\x14RunPartitionResponse\x12\'\n\x07tensors\x18\x01 \x03(\x0b\x32\x16.opmesh.v1.NamedTensor\x12\x0c\n\x04more\x18\x02 \x01(\x08\x12\r\n\x05\x63hunk\x18\x0f \x01(\x0c\x12\x1e\n\x05spans\x18\x0e \x03(\x0b\x32\x0f.opmesh.v1.Span\"f\n\x0e\x44\x65liverRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\'\n\x07tensors\x18\x02 \x03(\x0b\x32\x16.opmesh.v1.NamedTensor\x12\x0c\n\x04more\x18\x03 \x01(\x08\x12\r\n\x05\x63hunk\x18\x0f \x01(\x0c\"\x11\n\x0f\x44\x65liverResponse\"(\n\x15ReleaseSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\"\x18\n\x16ReleaseSessionResponse\"\x9f\x01\n\x11LeadStreamRequest\x12$\n\x04read\x18\x01 \x01(\x0b\x32\x16.opmesh.v1.ReadRequest\x12\x36\n\x05peers\x18\x02 \x03(\x0b\x32\'.opmesh.v1.LeadStreamRequest.PeersEntry\x1a,\n\nPeersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb0\x01\n\x11ReadSplitsRequest\x12\r\n\x05graph\x18\x01 \x01(\x0c\x12\r\n\x05start\x18\x02 \x03(\x03\x12\x0c\n\x04stop\x18\x03 \x03(\x03\x12\x0c\n\x04size\x18\x04 \x01(\x03\x12\'\n\x07tensors\x18\x05 \x03(\x0b\x32\x16.opmesh.v1.NamedTensor\x12\x0c\n\x04more\x18\x06 \x01(\x08\x12\r\n\x05\x63hunk\x18\x0f \x01(\x0c\x12\x0c\n\x04\x64ice\x18\x07 \x03(\x04\x12\r\n\x05trace\x18\x0e \x01(\x08\"\xe8\x02\n\x12ReadSplitsResponse\x12\x0c\n\x04size\x18\x01 \x01(\x03\x12\'\n\x07tensors\x18\x02 \x03(\x0b\x32\x16.opmesh.v1.NamedTensor\x12\x0c\n\x04more\x18\x03 \x01(\x08\x12\r\n\x05\x63hunk\x18\x0f \x01(\x0c\x12%\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x16.opmesh.v1.ErrorDetail\x12$\n\x05stats\x18\x05 \x03(\x0b\x32\x15.opmesh.v1.StageStats\x12\x0c\n\x04\x64one\x18\x06 \x01(\x08\x12\x0f\n\x07seconds\x18\x07 \x01(\x01\x12@\n\nbusy_nanos\x18\r \x03(\x0b\x32,.opmesh.v1.ReadSplitsResponse.BusyNanosEntry\x12\x1e\n\x05spans\x18\x0e \x03(\x0b\x32\x0f.opmesh.v1.Span\x1a\x30\n\x0e\x42usyNanosEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x32P\n\x11MembershipService\x12;\n\x04Join\x12\x16.opmesh.v1.JoinRequest\x1a\x17.opmesh.v1.JoinResponse(\x01\x30\x01\x32\x95\x03\n\rWorkerService\x12S\n\x0cRunPartition\x12\x1e.opmesh.v1.RunPartitionRequest\x1a\x1f.opmesh.v1.RunPartitionResponse(\x01\x30\x01\x12\x42\n\x07\x44\x65liver\x12\x19.opmesh.v1.DeliverRequest\x1a\x1a.opmesh.v1.DeliverResponse(\x01\x12U\n\x0eReleaseSession\x12 .opmesh.v1.ReleaseSessionRequest\x1a!.opmesh.v1.ReleaseSessionResponse\x12\x45\n\nLeadStream\x12\x1c.opmesh.v1.LeadStreamRequest\x1a\x17.opmesh.v1.ReadResponse0\x01\x12M\n\nReadSplits\x12\x1c.opmesh.v1.ReadSplitsRequest\x1a\x1d.opmesh.v1.ReadSplitsResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16opmesh/v1/worker.proto\x12\topmesh.v1\x1a\x1bopmesh/v1/coordinator.proto\x1a\x16opmesh/v1/device.proto\x1a\x15opmesh/v1/graph.proto\x1a\x16opmesh/v1/tensor.proto\"\xaf\x03\n\x0bJoinRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0f\n\x07replica\x18\x02 \x01(\x05\x12\x11\n\x04task\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12\x1a\n\rprevious_task\x18\x04 \x01(\x05H\x01\x88\x01\x01\x12\x0c\n\x04host\x18\x05 \x01(\t\x12\x0c\n\x04port\x18\x06 \x01(\x05\x12\x34\n\x07\x64\x65vices\x18\x07 \x03(\x0b\x32#.opmesh.v1.JoinRequest.DevicesEntry\x12\x0b\n\x03pid\x18\x08 \x01(\x03\x12\x10\n\x08\x64raining\x18\x0e \x01(\x08\x12%\n\x03ops\x18\t \x03(\x0b\x32\x18.opmesh.v1.OpDeclaration\x12%\n\x08location\x18\x14 \x01(\x0b\x32\x13.opmesh.v1.Location\x12\x11\n\tcore_pool\x18\x10 \x01(\t\x12\x19\n\x11has_fixed_threads\x18\x11 \x01(\x08\x1aK\n\x0c\x44\x65vicesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.opmesh.v1.DeviceProperties:\x02\x38\x01\x42\x07\n\x05_taskB\x10\n\x0e_previous_task\";\n\x0cJoinResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\x05\x12\x0f\n\x07threads\x18\x10 \x01(\x05\"`\n\tPartition\x12\"\n\x05graph\x18\x01 \x01(\x0b\x32\x13.opmesh.v1.GraphDef\x12\r\n\x05\x66\x65\x65\x64s\x18\x02 \x03(\t\x12\x0f\n\x07\x66\x65tches\x18\x03 \x03(\t\x12\x0f\n\x07targets\x18\x04 \x03(\t\"\xb2\x02\n\x13RunPartitionRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x14\n\x0cpartition_id\x18\x02 \x01(\t\x12\'\n\tpartition\x18\x03 \x01(\x0b\x32\x14.opmesh.v1.Partition\x12\x0f\n\x07session\x18\x04 \x01(\t\x12\x38\n\x05peers\x18\x05 \x03(\x0b\x32).opmesh.v1.RunPartitionRequest.PeersEntry\x12\'\n\x07tensors\x18\x06 \x03(\x0b\x32\x16.opmesh.v1.NamedTensor\x12\x0c\n\x04more\x18\x07 \x01(\x08\x12\r\n\x05\x63hunk\x18\x0f \x01(\x0c\x12\r\n\x05trace\x18\x0e \x01(\x08\x1a,\n\nPeersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"|\n\x14RunPartitionResponse\x12\'\n\x07tensors\x18\x01 \x03(\x0b\x32\x16.opmesh.v1.NamedTensor\x12\x0c\n\x04more\x18\x02 \x01(\x08\x12\r\n\x05\x63hunk\x18\x0f \x01(\x0c\x12\x1e\n\x05spans\x18\x0e \x03(\x0b\x32\x0f.opmesh.v1.Span\"f\n\x0e\x44\x65liverRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\'\n\x07tensors\x18\x02 \x03(\x0b\x32\x16.opmesh.v1.NamedTensor\x12\x0c\n\x04more\x18\x03 \x01(\x08\x12\r\n\x05\x63hunk\x18\x0f \x01(\x0c\"\x11\n\x0f\x44\x65liverResponse\"(\n\x15ReleaseSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\"\x18\n\x16ReleaseSessionResponse\"\xaf\x01\n\x11LeadStreamRequest\x12$\n\x04read\x18\x01 \x01(\x0b\x32\x16.opmesh.v1.ReadRequest\x12\x36\n\x05peers\x18\x02 \x03(\x0b\x32\'.opmesh.v1.LeadStreamRequest.PeersEntry\x12\x0e\n\x06ticket\x18\x14 \x01(\t\x1a,\n\nPeersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x13\n\x11TakeStreamRequest\"\xb0\x01\n\x11ReadSplitsRequest\x12\r\n\x05graph\x18\x01 \x01(\x0c\x12\r\n\x05start\x18\x02 \x03(\x03\x12\x0c\n\x04stop\x18\x03 \x03(\x03\x12\x0c\n\x04size\x18\x04 \x01(\x03\x12\'\n\x07tensors\x18\x05 \x03(\x0b\x32\x16.opmesh.v1.NamedTensor\x12\x0c\n\x04more\x18\x06 \x01(\x08\x12\r\n\x05\x63hunk\x18\x0f \x01(\x0c\x12\x0c\n\x04\x64ice\x18\x07 \x03(\x04\x12\r\n\x05trace\x18\x0e \x01(\x08\"\xe8\x02\n\x12ReadSplitsResponse\x12\x0c\n\x04size\x18\x01 \x01(\x03\x12\'\n\x07tensors\x18\x02 \x03(\x0b\x32\x16.opmesh.v1.NamedTensor\x12\x0c\n\x04more\x18\x03 \x01(\x08\x12\r\n\x05\x63hunk\x18\x0f \x01(\x0c\x12%\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x16.opmesh.v1.ErrorDetail\x12$\n\x05stats\x18\x05 \x03(\x0b\x32\x15.opmesh.v1.StageStats\x12\x0c\n\x04\x64one\x18\x06 \x01(\x08\x12\x0f\n\x07seconds\x18\x07 \x01(\x01\x12@\n\nbusy_nanos\x18\r \x03(\x0b\x32,.opmesh.v1.ReadSplitsResponse.BusyNanosEntry\x12\x1e\n\x05spans\x18\x0e \x03(\x0b\x32\x0f.opmesh.v1.Span\x1a\x30\n\x0e\x42usyNanosEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x32P\n\x11MembershipService\x12;\n\x04Join\x12\x16.opmesh.v1.JoinRequest\x1a\x17.opmesh.v1.JoinResponse(\x01\x30\x01\x32\xdc\x03\n\rWorkerService\x12S\n\x0cRunPartition\x12\x1e.opmesh.v1.RunPartitionRequest\x1a\x1f.opmesh.v1.RunPartitionResponse(\x01\x30\x01\x12\x42\n\x07\x44\x65liver\x12\x19.opmesh.v1.DeliverRequest\x1a\x1a.opmesh.v1.DeliverResponse(\x01\x12U\n\x0eReleaseSession\x12 .opmesh.v1.ReleaseSessionRequest\x1a!.opmesh.v1.ReleaseSessionResponse\x12\x45\n\nLeadStream\x12\x1c.opmesh.v1.LeadStreamRequest\x1a\x17.opmesh.v1.ReadResponse0\x01\x12\x45\n\nTakeStream\x12\x1c.opmesh.v1.TakeStreamRequest\x1a\x17.opmesh.v1.ReadResponse0\x01\x12M\n\nReadSplits\x12\x1c.opmesh.v1.ReadSplitsRequest\x1a\x1d.opmesh.v1.ReadSplitsResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,39 +44,41 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_READSPLITSRESPONSE_BUSYNANOSENTRY']._loaded_options = None
   _globals['_READSPLITSRESPONSE_BUSYNANOSENTRY']._serialized_options = b'8\001'
   _globals['_JOINREQUEST']._serialized_start=138
-  _globals['_JOINREQUEST']._serialized_end=530
-  _globals['_JOINREQUEST_DEVICESENTRY']._serialized_start=428
-  _globals['_JOINREQUEST_DEVICESENTRY']._serialized_end=503
-  _globals['_JOINRESPONSE']._serialized_start=532
-  _globals['_JOINRESPONSE']._serialized_end=591
-  _globals['_PARTITION']._serialized_start=593
-  _globals['_PARTITION']._serialized_end=689
-  _globals['_RUNPARTITIONREQUEST']._serialized_start=692
-  _globals['_RUNPARTITIONREQUEST']._serialized_end=998
-  _globals['_RUNPARTITIONREQUEST_PEERSENTRY']._serialized_start=954
-  _globals['_RUNPARTITIONREQUEST_PEERSENTRY']._serialized_end=998
-  _globals['_RUNPARTITIONRESPONSE']._serialized_start=1000
-  _globals['_RUNPARTITIONRESPONSE']._serialized_end=1124
-  _globals['_DELIVERREQUEST']._serialized_start=1126
-  _globals['_DELIVERREQUEST']._serialized_end=1228
-  _globals['_DELIVERRESPONSE']._serialized_start=1230
-  _globals['_DELIVERRESPONSE']._serialized_end=1247
-  _globals['_RELEASESESSIONREQUEST']._serialized_start=1249
-  _globals['_RELEASESESSIONREQUEST']._serialized_end=1289
-  _globals['_RELEASESESSIONRESPONSE']._serialized_start=1291
-  _globals['_RELEASESESSIONRESPONSE']._serialized_end=1315
-  _globals['_LEADSTREAMREQUEST']._serialized_start=1318
-  _globals['_LEADSTREAMREQUEST']._serialized_end=1477
-  _globals['_LEADSTREAMREQUEST_PEERSENTRY']._serialized_start=954
-  _globals['_LEADSTREAMREQUEST_PEERSENTRY']._serialized_end=998
-  _globals['_READSPLITSREQUEST']._serialized_start=1480
-  _globals['_READSPLITSREQUEST']._serialized_end=1656
-  _globals['_READSPLITSRESPONSE']._serialized_start=1659
-  _globals['_READSPLITSRESPONSE']._serialized_end=2019
-  _globals['_READSPLITSRESPONSE_BUSYNANOSENTRY']._serialized_start=1971
-  _globals['_READSPLITSRESPONSE_BUSYNANOSENTRY']._serialized_end=2019
-  _globals['_MEMBERSHIPSERVICE']._serialized_start=2021
-  _globals['_MEMBERSHIPSERVICE']._serialized_end=2101
-  _globals['_WORKERSERVICE']._serialized_start=2104
-  _globals['_WORKERSERVICE']._serialized_end=2509
+  _globals['_JOINREQUEST']._serialized_end=569
+  _globals['_JOINREQUEST_DEVICESENTRY']._serialized_start=467
+  _globals['_JOINREQUEST_DEVICESENTRY']._serialized_end=542
+  _globals['_JOINRESPONSE']._serialized_start=571
+  _globals['_JOINRESPONSE']._serialized_end=630
+  _globals['_PARTITION']._serialized_start=632
+  _globals['_PARTITION']._serialized_end=728
+  _globals['_RUNPARTITIONREQUEST']._serialized_start=731
+  _globals['_RUNPARTITIONREQUEST']._serialized_end=1037
+  _globals['_RUNPARTITIONREQUEST_PEERSENTRY']._serialized_start=993
+  _globals['_RUNPARTITIONREQUEST_PEERSENTRY']._serialized_end=1037
+  _globals['_RUNPARTITIONRESPONSE']._serialized_start=1039
+  _globals['_RUNPARTITIONRESPONSE']._serialized_end=1163
+  _globals['_DELIVERREQUEST']._serialized_start=1165
+  _globals['_DELIVERREQUEST']._serialized_end=1267
+  _globals['_DELIVERRESPONSE']._serialized_start=1269
+  _globals['_DELIVERRESPONSE']._serialized_end=1286
+  _globals['_RELEASESESSIONREQUEST']._serialized_start=1288
+  _globals['_RELEASESESSIONREQUEST']._serialized_end=1328
+  _globals['_RELEASESESSIONRESPONSE']._serialized_start=1330
+  _globals['_RELEASESESSIONRESPONSE']._serialized_end=1354
+  _globals['_LEADSTREAMREQUEST']._serialized_start=1357
+  _globals['_LEADSTREAMREQUEST']._serialized_end=1532
+  _globals['_LEADSTREAMREQUEST_PEERSENTRY']._serialized_start=993
+  _globals['_LEADSTREAMREQUEST_PEERSENTRY']._serialized_end=1037
+  _globals['_TAKESTREAMREQUEST']._serialized_start=1534
+  _globals['_TAKESTREAMREQUEST']._serialized_end=1553
+  _globals['_READSPLITSREQUEST']._serialized_start=1556
+  _globals['_READSPLITSREQUEST']._serialized_end=1732
+  _globals['_READSPLITSRESPONSE']._serialized_start=1735
+  _globals['_READSPLITSRESPONSE']._serialized_end=2095
+  _globals['_READSPLITSRESPONSE_BUSYNANOSENTRY']._serialized_start=2047
+  _globals['_READSPLITSRESPONSE_BUSYNANOSENTRY']._serialized_end=2095
+  _globals['_MEMBERSHIPSERVICE']._serialized_start=2097
+  _globals['_MEMBERSHIPSERVICE']._serialized_end=2177
+  _globals['_WORKERSERVICE']._serialized_start=2180
+  _globals['_WORKERSERVICE']._serialized_end=2656
 # @@protoc_insertion_point(module_scope)

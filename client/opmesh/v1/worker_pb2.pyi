@@ -10,7 +10,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JoinRequest(_message.Message):
-    __slots__ = ("job", "replica", "task", "previous_task", "host", "port", "devices", "pid", "draining", "ops", "core_pool", "has_fixed_threads")
+    __slots__ = ("job", "replica", "task", "previous_task", "host", "port", "devices", "pid", "draining", "ops", "location", "core_pool", "has_fixed_threads")
     class DevicesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -28,6 +28,7 @@ class JoinRequest(_message.Message):
     PID_FIELD_NUMBER: _ClassVar[int]
     DRAINING_FIELD_NUMBER: _ClassVar[int]
     OPS_FIELD_NUMBER: _ClassVar[int]
+    LOCATION_FIELD_NUMBER: _ClassVar[int]
     CORE_POOL_FIELD_NUMBER: _ClassVar[int]
     HAS_FIXED_THREADS_FIELD_NUMBER: _ClassVar[int]
     job: str
@@ -40,9 +41,10 @@ class JoinRequest(_message.Message):
     pid: int
     draining: bool
     ops: _containers.RepeatedCompositeFieldContainer[_device_pb2.OpDeclaration]
+    location: _coordinator_pb2.Location
     core_pool: str
     has_fixed_threads: bool
-    def __init__(self, job: _Optional[str] = ..., replica: _Optional[int] = ..., task: _Optional[int] = ..., previous_task: _Optional[int] = ..., host: _Optional[str] = ..., port: _Optional[int] = ..., devices: _Optional[_Mapping[str, _device_pb2.DeviceProperties]] = ..., pid: _Optional[int] = ..., draining: bool = ..., ops: _Optional[_Iterable[_Union[_device_pb2.OpDeclaration, _Mapping]]] = ..., core_pool: _Optional[str] = ..., has_fixed_threads: bool = ...) -> None: ...
+    def __init__(self, job: _Optional[str] = ..., replica: _Optional[int] = ..., task: _Optional[int] = ..., previous_task: _Optional[int] = ..., host: _Optional[str] = ..., port: _Optional[int] = ..., devices: _Optional[_Mapping[str, _device_pb2.DeviceProperties]] = ..., pid: _Optional[int] = ..., draining: bool = ..., ops: _Optional[_Iterable[_Union[_device_pb2.OpDeclaration, _Mapping]]] = ..., location: _Optional[_Union[_coordinator_pb2.Location, _Mapping]] = ..., core_pool: _Optional[str] = ..., has_fixed_threads: bool = ...) -> None: ...
 
 class JoinResponse(_message.Message):
     __slots__ = ("name", "task", "threads")
@@ -134,7 +136,7 @@ class ReleaseSessionResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class LeadStreamRequest(_message.Message):
-    __slots__ = ("read", "peers")
+    __slots__ = ("read", "peers", "ticket")
     class PeersEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -144,9 +146,15 @@ class LeadStreamRequest(_message.Message):
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     READ_FIELD_NUMBER: _ClassVar[int]
     PEERS_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
     read: _coordinator_pb2.ReadRequest
     peers: _containers.ScalarMap[str, str]
-    def __init__(self, read: _Optional[_Union[_coordinator_pb2.ReadRequest, _Mapping]] = ..., peers: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    ticket: str
+    def __init__(self, read: _Optional[_Union[_coordinator_pb2.ReadRequest, _Mapping]] = ..., peers: _Optional[_Mapping[str, str]] = ..., ticket: _Optional[str] = ...) -> None: ...
+
+class TakeStreamRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class ReadSplitsRequest(_message.Message):
     __slots__ = ("graph", "start", "stop", "size", "tensors", "more", "chunk", "dice", "trace")

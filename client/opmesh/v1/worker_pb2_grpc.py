@@ -133,6 +133,11 @@ class WorkerServiceStub(object):
                 request_serializer=opmesh_dot_v1_dot_worker__pb2.LeadStreamRequest.SerializeToString,
                 response_deserializer=opmesh_dot_v1_dot_coordinator__pb2.ReadResponse.FromString,
                 _registered_method=True)
+        self.TakeStream = channel.unary_stream(
+                '/opmesh.v1.WorkerService/TakeStream',
+                request_serializer=opmesh_dot_v1_dot_worker__pb2.TakeStreamRequest.SerializeToString,
+                response_deserializer=opmesh_dot_v1_dot_coordinator__pb2.ReadResponse.FromString,
+                _registered_method=True)
         self.ReadSplits = channel.stream_stream(
                 '/opmesh.v1.WorkerService/ReadSplits',
                 request_serializer=opmesh_dot_v1_dot_worker__pb2.ReadSplitsRequest.SerializeToString,
@@ -172,6 +177,13 @@ class WorkerServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def TakeStream(self, request, context):
+        """For a stream's client: the rest of its responses. The ticket in "authorization" names the stream: see DirectRead.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ReadSplits(self, request_iterator, context):
         """Runs one job after another for a stream's leader: element-wise stages on a split, or a function on a portion.
         """
@@ -200,6 +212,11 @@ def add_WorkerServiceServicer_to_server(servicer, server):
             'LeadStream': grpc.unary_stream_rpc_method_handler(
                     servicer.LeadStream,
                     request_deserializer=opmesh_dot_v1_dot_worker__pb2.LeadStreamRequest.FromString,
+                    response_serializer=opmesh_dot_v1_dot_coordinator__pb2.ReadResponse.SerializeToString,
+            ),
+            'TakeStream': grpc.unary_stream_rpc_method_handler(
+                    servicer.TakeStream,
+                    request_deserializer=opmesh_dot_v1_dot_worker__pb2.TakeStreamRequest.FromString,
                     response_serializer=opmesh_dot_v1_dot_coordinator__pb2.ReadResponse.SerializeToString,
             ),
             'ReadSplits': grpc.stream_stream_rpc_method_handler(
@@ -316,6 +333,33 @@ class WorkerService(object):
             target,
             '/opmesh.v1.WorkerService/LeadStream',
             opmesh_dot_v1_dot_worker__pb2.LeadStreamRequest.SerializeToString,
+            opmesh_dot_v1_dot_coordinator__pb2.ReadResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TakeStream(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/opmesh.v1.WorkerService/TakeStream',
+            opmesh_dot_v1_dot_worker__pb2.TakeStreamRequest.SerializeToString,
             opmesh_dot_v1_dot_coordinator__pb2.ReadResponse.FromString,
             options,
             channel_credentials,

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from urllib.parse import unquote
 
 import grpc
 from grpc import StatusCode
@@ -24,6 +23,7 @@ from opmesh.v1.worker_pb2 import JoinRequest, JoinResponse
 from opmesh.v1.worker_pb2_grpc import MembershipServiceServicer, WorkerServiceStub
 from opmesh_server.catalog import factory_with
 from opmesh_server.coordinator import roster
+from opmesh_server.coordinator.addresses import Endpoint, Vantage
 from opmesh_server.coordinator.cores import Claim, shares
 from opmesh_server.ops.core.context import Cancellation
 from opmesh_server.ops.core.factory import OperatorFactory
@@ -49,6 +49,8 @@ class Member:
     why_lost: str = ""  # Set as soon as it takes no new work, which for one that drains is before it is `lost`.
     has_drained: bool = False
     streams_led: int = 0
+    endpoint: Endpoint = field(default_factory=Endpoint)
+    vantage: Vantage = field(default_factory=Vantage)
     claim: Claim = field(default_factory=Claim)
     threads: int = 0
     running: list[object] = field(default_factory=list)  # Its runs' plans. Unlike a count, a list needs no lock.
@@ -172,9 +174,8 @@ class Cluster(MembershipServiceServicer):
             yield JoinResponse(threads=member.threads)
 
     def _admit(self, request: JoinRequest, rpc: grpc.ServicerContext) -> tuple[Member, int]:
-        # A peer reads "ipv4:10.0.0.5:41234", or "ipv6:%5B::1%5D:41234".
-        host = request.host or unquote(rpc.peer()).partition(":")[2].rpartition(":")[0]
-        address = f"{host}:{request.port}"
+        endpoint = Endpoint.of(request, rpc.peer())
+        address = endpoint.address
         channel = _wire.open_channel(address)
         if not _answers(channel):
             remedy = "give the worker a --listen or --advertise address that the coordinator and the others can reach"
@@ -190,6 +191,7 @@ class Cluster(MembershipServiceServicer):
             devices = {f"{name}/device:{local}": device for local, device in request.devices.items()}
             info = WorkerInfo(name=name, address=address, devices=devices, pid=request.pid, ops=request.ops)
             member = Member(info, channel, WorkerServiceStub(channel), rpc.cancel, claim=Claim.of(request))
+            member.endpoint, member.vantage = endpoint, Vantage.of(request.location)
             _share_cores(member.claim.pool, [*self.snapshot.members.values(), member])
             self.snapshot = Snapshot({**self.snapshot.members, name: member})
             self._members[name], self._last_heard[name] = member, time.monotonic()

@@ -12,8 +12,9 @@ from grpc import StatusCode
 from opmesh import _chunks, _wire
 from opmesh._codec import Packed
 from opmesh._errors import Error
-from opmesh.v1.coordinator_pb2 import ReadRequest, ReadResponse, Span
+from opmesh.v1.coordinator_pb2 import DirectRead, ReadRequest, ReadResponse, Span
 from opmesh.v1.worker_pb2 import LeadStreamRequest, RunPartitionRequest
+from opmesh_server.coordinator.addresses import Vantage
 from opmesh_server.coordinator.cluster import Member
 from opmesh_server.coordinator.plans import Plan, PlannedPart
 from opmesh_server.ops.core.context import Cancellation
@@ -34,7 +35,6 @@ class Dispatch:
         shared = RunPartitionRequest(session=session, trace=trace)
         if len(plan.parts) > 1:
             shared.run_id = secrets.token_hex(16)
-            shared.peers.update(self._addresses)
             with ThreadPoolExecutor(len(plan.parts), "part") as threads:
                 futures = [threads.submit(self._run_part, part, shared, feeds) for part in plan.parts]
                 try:
@@ -52,11 +52,18 @@ class Dispatch:
 
     def read(self, request: ReadRequest) -> Iterator[ReadResponse]:
         leader = self._leader = min(self._members, key=lambda member: member.streams_led)
+        peers = {name: address for name, address in self._peers_of(leader).items() if address}
+        lead = LeadStreamRequest(read=request, peers=peers)
+        if address := request.HasField("reader") and leader.endpoint.seen_from(Vantage.of(request.reader)):
+            lead.ticket = secrets.token_hex(16)
         leader.streams_led += 1
         try:
-            yield from self._responses(
-                leader, leader.stub.LeadStream(LeadStreamRequest(read=request, peers=self._addresses))
-            )
+            responses = self._responses(leader, leader.stub.LeadStream(lead))
+            first = first_message(responses)
+            if address:
+                first.direct.CopyFrom(DirectRead(address=address, ticket=lead.ticket))
+            yield first
+            yield from responses
         finally:
             leader.streams_led -= 1
 
@@ -68,14 +75,15 @@ class Dispatch:
         self._members = [self._leader]
         return self._members
 
-    @property
-    def _addresses(self) -> dict[str, str]:
-        return {member.name: member.info.address for member in self._members}
+    def _peers_of(self, caller: Member) -> dict[str, str]:
+        return {member.name: member.endpoint.seen_from(caller.vantage) for member in self._members}
 
     def _run_part(self, part: PlannedPart, shared: RunPartitionRequest, feeds: Sequence[Packed]) -> Iterator[Packed]:
         def call(with_partition: bool) -> Iterator[Packed]:
             request = RunPartitionRequest(partition_id=part.id, partition=part.partition if with_partition else None)
             request.MergeFrom(shared)
+            if shared.run_id:
+                request.peers.update(self._peers_of(part.member))
             requests = _chunks.to_messages(request, [feeds[at] for at in part.feeds])
             responses = self._responses(part.member, part.member.runs.exchange(requests))
             head = first_message(responses)

@@ -17,7 +17,7 @@ from opmesh import _wire
 from opmesh._access import TOKEN_VARIABLE, Access
 from opmesh._chunks import chunk_deserializer, chunk_serializer
 from opmesh._errors import Error, invalid
-from opmesh_server.serving.guard import TokenGuard
+from opmesh_server.serving.guard import TicketCheck, TokenGuard
 from opmesh_server.serving.tuning import tune_process
 from opmesh_server.values import limits
 
@@ -41,7 +41,7 @@ class _ChunkAware(grpc.ServerInterceptor):
 class Server:
     """A gRPC server with the standard health and reflection services."""
 
-    def __init__(self, listen: str, insecure: bool) -> None:
+    def __init__(self, listen: str, insecure: bool, is_ticket: TicketCheck = lambda method, ticket: False) -> None:
         limits.read_settings()
         self.host, port = split_address(listen)
         access = Access.from_environment()
@@ -52,7 +52,7 @@ class Server:
             )
         self.grpc = grpc.server(
             ThreadPoolExecutor(_MAX_CALLS, "rpc"),
-            interceptors=[TokenGuard(access), _ChunkAware()] if access.token else [_ChunkAware()],
+            interceptors=[TokenGuard(access, is_ticket), _ChunkAware()] if access.token else [_ChunkAware()],
             options=_wire.OPTIONS,
             maximum_concurrent_rpcs=_MAX_CALLS,
         )

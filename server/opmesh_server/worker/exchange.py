@@ -108,6 +108,9 @@ class RunExchange:
     def _stub(self, worker: str) -> WorkerServiceStub:
         if worker not in self._peers:
             raise worker_lost(worker, "it is no longer in the cluster")
+        if not self._peers[worker]:
+            cause = f"worker {worker} listens only on the loopback of another machine or container"
+            raise Error(grpc.StatusCode.FAILED_PRECONDITION, cause, "start it with --listen 0.0.0.0:0")
         return peer(self._peers[worker])
 
     def _cancel_with_run(self, call: grpc.Future[object]) -> None:

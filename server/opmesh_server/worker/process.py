@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ipaddress
 import logging
 import os
 import signal
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 
@@ -16,6 +18,8 @@ from grpc import StatusCode
 
 from opmesh import _wire
 from opmesh._cores import threads_from_environment
+from opmesh._errors import invalid
+from opmesh._location import location
 from opmesh.v1 import worker_pb2, worker_pb2_grpc
 from opmesh.v1.worker_pb2 import JoinRequest
 from opmesh_server.catalog import load_packages
@@ -25,7 +29,6 @@ from opmesh_server.serving.server import HEARTBEAT_SECONDS, SILENCE_SECONDS, Ser
 from opmesh_server.worker.hardware import core_pool, cpu_properties
 from opmesh_server.worker.service import WorkerService
 
-_WILDCARD_HOSTS = ("0.0.0.0", "[::]")
 _RETRY_SECONDS = 0.2
 _PASSING_REFUSALS = (StatusCode.ALREADY_EXISTS, StatusCode.FAILED_PRECONDITION)
 _log = logging.getLogger(__name__)
@@ -52,15 +55,17 @@ class Worker:
         threads = options.threads or threads_from_environment()
         cpu = cpu_properties(threads)
         limit_threads(cpu.num_cores)
-        self._server, self._service = Server(options.listen, options.insecure), WorkerService(options.data_roots)
+        self._service = WorkerService(options.data_roots)
+        self._server = Server(options.listen, options.insecure, self._service.handovers.admits)
         worker_pb2_grpc.add_WorkerServiceServicer_to_server(self._service, self._server.grpc)
         self._server.start([worker_pb2.DESCRIPTOR.services_by_name["WorkerService"].full_name], is_healthy=False)
         self._introduction = JoinRequest(
             job=options.job,
             replica=options.replica,
             task=options.task,
-            host=options.advertise or ("" if self._server.host in _WILDCARD_HOSTS else self._server.host),
+            host=_advertised(options.advertise or self._server.host),
             port=self._server.port,
+            location=location(options.coordinator),
             devices={"CPU:0": cpu},
             core_pool=core_pool(),
             has_fixed_threads=bool(threads),
@@ -151,3 +156,13 @@ class Worker:
                     _log.info("joined as %s, on port %d", reply.name, self._server.port)
         finally:
             ended.set()
+
+
+def _advertised(host: str) -> str:
+    """As it stands before a port. Empty for a wildcard, which leaves the coordinator to see where calls come from."""
+    with suppress(ValueError):
+        address = ipaddress.ip_address(host.strip("[]"))
+        return "" if address.is_unspecified else f"[{address}]" if address.version == 6 else str(address)
+    if ":" in host:
+        raise invalid(f"cannot advertise '{host}'", "give a host without a port; the port is that of --listen")
+    return host

@@ -35,10 +35,12 @@ from opmesh_server.runtime.engine import Compiled
 from opmesh_server.runtime.scheduler import Schedule
 from opmesh_server.serving.cache import Cache, digest
 from opmesh_server.serving.calls import cancelled_with, first_message, streaming_handler, unary_handler
+from opmesh_server.serving.guard import bearer
 from opmesh_server.serving.intake import take_values
 from opmesh_server.values.codec import pack_value
 from opmesh_server.values.resources import Resources
 from opmesh_server.worker.exchange import Mailboxes, RunExchange
+from opmesh_server.worker.handover import Handovers, Items
 from opmesh_server.worker.lanes import item_messages, open_lanes, take_job
 
 
@@ -62,6 +64,7 @@ class WorkerService(WorkerServiceServicer):
         self._partitions, self._pipelines = Cache[Schedule](), Cache[_Pipeline]()
         self._sessions: defaultdict[str, Resources] = defaultdict(Resources)
         self._mailboxes = Mailboxes()
+        self.handovers = Handovers()
         self._lock = threading.Lock()
         self._is_member = threading.Event()
 
@@ -127,11 +130,19 @@ class WorkerService(WorkerServiceServicer):
             Stream, dataset, seed, pipeline.fingerprint, shard, partial(open_lanes, request.peers, stopwatch)
         )
         context.run(stream.seek, read.position, read.skip)
-        opening = None, context.run(stream.progress)
-        for item, progress in chain([opening], ReadAhead(stream.items(), context)):
-            head = ReadResponse(position=stream.position(progress), in_flight=progress.in_flight)
-            head.spans.extend(stopwatch.take_spans())
-            yield from item_messages(head, item, progress.statistics)
+
+        def items() -> Items:
+            opening = None, context.run(stream.progress)
+            for item, progress in chain([opening], ReadAhead(stream.items(), context)):
+                head = ReadResponse(position=stream.position(progress), in_flight=progress.in_flight)
+                head.spans.extend(stopwatch.take_spans())
+                yield item_messages(head, item, progress.statistics)
+
+        yield from self.handovers.lead(request.ticket, items(), context)
+
+    @streaming_handler
+    def TakeStream(self, request: messages.TakeStreamRequest, rpc: grpc.ServicerContext) -> Iterator[ReadResponse]:
+        yield from self.handovers.take(bearer(rpc.invocation_metadata()))
 
     @streaming_handler
     def ReadSplits(
