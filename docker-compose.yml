@@ -1,7 +1,9 @@
 # docker compose up --build --wait
 #
-# The processes listen beyond loopback, hence --insecure, but only inside the project's own network. The one published
-# port is on the host's loopback. With OPMESH_TOKEN in the environment, every call needs that token.
+# The status page is then at http://127.0.0.1:7480/.
+#
+# The processes listen beyond loopback, hence --insecure, but only inside the project's own network. The two published
+# ports are on the host's loopback. With OPMESH_TOKEN in the environment, every call needs that token.
 
 x-process: &process
   image: ${COMPOSE_PROJECT_NAME}-opmesh
@@ -9,6 +11,7 @@ x-process: &process
   restart: unless-stopped
   environment:
     OPMESH_TOKEN: ${OPMESH_TOKEN:-}
+    OPMESH_LOG_FORMAT: ${OPMESH_LOG_FORMAT:-text}
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   healthcheck:
@@ -28,8 +31,8 @@ services:
     <<: *process
     # Only this service builds. The others use its image.
     build: .
-    command: coordinator --listen 0.0.0.0:7470 --insecure
-    ports: ["127.0.0.1:${OPMESH_PORT:-7470}:7470"]
+    command: coordinator --listen 0.0.0.0:7470 --http 0.0.0.0:7480 --insecure
+    ports: ["127.0.0.1:${OPMESH_PORT:-7470}:7470", "127.0.0.1:${OPMESH_HTTP_PORT:-7480}:7480"]
 
   worker:
     <<: *worker

@@ -53,6 +53,7 @@ class LocalCluster:
         insecure: bool = False,
         is_private: bool = False,
         threads: int | None = None,
+        http: Sequence[str] = (),
     ) -> None:
         jobs = workers if isinstance(workers, Mapping) else {"worker": workers}
         if any(not isinstance(count, int) or count < 0 for count in jobs.values()):
@@ -69,8 +70,9 @@ class LocalCluster:
         try:
             for role in ("coordinator", *["worker"] * len(tasks)):
                 self.processes.append(_spawn(role, environment))
-            _tell(self.processes[0], listen=listen, insecure=insecure)
-            self.address = _hear(self.processes[0])
+            _tell(self.processes[0], listen=listen, insecure=insecure, http=http)
+            started = _hear(self.processes[0])
+            self.address, self.status_url = started["address"], started["status_url"]
             reachable = self.address.replace("0.0.0.0:", "127.0.0.1:").replace("[::]:", "[::1]:")
             for process, (job, task) in zip(self.processes[1:], tasks, strict=True):
                 _tell(
@@ -135,12 +137,12 @@ def _tell(process: subprocess.Popen[str], **settings: object) -> None:
         print(json.dumps(settings), file=process.stdin, flush=True)
 
 
-def _hear(process: subprocess.Popen[str]) -> str:
-    """The address that the process reports, or else the reason why it failed."""
+def _hear(process: subprocess.Popen[str]) -> dict[str, str]:
+    """The addresses that the process reports, or else the reason why it failed."""
     assert process.stdout is not None
     answer = json.loads(process.stdout.readline() or "{}")
     if "address" in answer:
-        return str(answer["address"])
+        return dict(answer)
     died = f"a process of the local cluster exited with the status {process.wait()}"
     code, cause, remedy = answer.get("error", ("INTERNAL", died, "see what it printed"))
     raise Error(StatusCode[code], cause, remedy)

@@ -7,7 +7,6 @@ a port. The coordinator writes its address on standard output, and a process tha
 from __future__ import annotations
 
 import json
-import logging
 import os
 import sys
 import threading
@@ -15,20 +14,21 @@ import time
 from typing import Any, TextIO
 
 from opmesh._errors import Error
+from opmesh_server.monitoring.logs import logging_as
 
 
 def main(role: str, parent: int) -> None:
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
-    logging.basicConfig(level=logging.ERROR, format=f"opmesh {role}: %(message)s")
     # Nothing reads standard output after the start, so a user's op that prints would fill the pipe and block.
     reports = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     sys.stdout = sys.stderr
     try:
-        if role == "coordinator":
-            _run_coordinator(reports)
-        else:
-            _run_worker()
+        with logging_as(role, "ERROR"):
+            if role == "coordinator":
+                _run_coordinator(reports)
+            else:
+                _run_worker()
     except Error as error:
         print(json.dumps({"error": [error.code.name, error.cause, error.remedy]}), file=reports, flush=True)
         os._exit(1)
@@ -38,7 +38,7 @@ def _run_coordinator(reports: TextIO) -> None:
     from opmesh_server.coordinator.process import Coordinator
 
     coordinator = Coordinator(**_settings())
-    print(json.dumps({"address": coordinator.address}), file=reports, flush=True)
+    print(json.dumps({"address": coordinator.address, "status_url": coordinator.status_url}), file=reports, flush=True)
     coordinator.serve()
 
 

@@ -12,6 +12,7 @@ import pytest
 from grpc import StatusCode
 
 import opmesh
+from tests.support.monitoring import fetch, metrics
 
 ROOT = Path(__file__).parents[2]
 
@@ -21,7 +22,7 @@ pytestmark = [pytest.mark.docker, pytest.mark.timeout(900)]
 def compose(*arguments, port="0"):
     """Under a name and on a port of its own, so that a developer's running cluster is left alone."""
     command = ["docker", "compose", "--project-name", f"opmesh-test-{os.getpid()}", *arguments]
-    environment = {**os.environ, "OPMESH_PORT": port}
+    environment = {**os.environ, "OPMESH_PORT": port, "OPMESH_HTTP_PORT": port}
     return subprocess.run(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
@@ -54,7 +55,13 @@ def test_workers_of_two_jobs_have_joined_once_it_is_healthy(cluster):
 def test_only_the_coordinator_is_published_and_only_on_loopback(cluster):
     services = json.loads(compose("config", "--format", "json", port=""))["services"]
     published = [(name, p["host_ip"], p["published"]) for name, s in services.items() for p in s.get("ports", ())]
-    assert published == [("coordinator", "127.0.0.1", "7470")]
+    assert published == [("coordinator", "127.0.0.1", "7470"), ("coordinator", "127.0.0.1", "7480")]
+
+
+def test_the_status_page_and_the_metrics_are_served(cluster):
+    url = f"http://{compose('port', 'coordinator', '7480').strip()}/"
+    assert "<title>opmesh</title>" in fetch(url).text
+    assert metrics(url)["opmesh_workers"] == 3
 
 
 def test_the_user_is_not_root_and_can_write_the_numba_cache(cluster):

@@ -226,7 +226,7 @@ class PlanResponse(_message.Message):
     def __init__(self, nodes: _Optional[_Iterable[_Union[NodePlan, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., feeds: _Optional[_Iterable[_Union[NodePlan, _Mapping]]] = ..., predicted_seconds: _Optional[float] = ..., moved_bytes: _Optional[int] = ...) -> None: ...
 
 class NodePlan(_message.Message):
-    __slots__ = ("name", "op", "requested", "device", "outputs", "execution", "formats", "reason", "predicted_seconds")
+    __slots__ = ("name", "op", "requested", "device", "outputs", "execution", "formats", "reason", "predicted_seconds", "inputs")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OP_FIELD_NUMBER: _ClassVar[int]
     REQUESTED_FIELD_NUMBER: _ClassVar[int]
@@ -236,6 +236,7 @@ class NodePlan(_message.Message):
     FORMATS_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     PREDICTED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
     name: str
     op: str
     requested: str
@@ -245,7 +246,8 @@ class NodePlan(_message.Message):
     formats: _containers.RepeatedScalarFieldContainer[str]
     reason: str
     predicted_seconds: float
-    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., requested: _Optional[str] = ..., device: _Optional[str] = ..., outputs: _Optional[_Iterable[str]] = ..., execution: _Optional[str] = ..., formats: _Optional[_Iterable[str]] = ..., reason: _Optional[str] = ..., predicted_seconds: _Optional[float] = ...) -> None: ...
+    inputs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., requested: _Optional[str] = ..., device: _Optional[str] = ..., outputs: _Optional[_Iterable[str]] = ..., execution: _Optional[str] = ..., formats: _Optional[_Iterable[str]] = ..., reason: _Optional[str] = ..., predicted_seconds: _Optional[float] = ..., inputs: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ImportModelRequest(_message.Message):
     __slots__ = ("tensors", "more", "chunk")

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 DEFAULT_ADDRESS = "127.0.0.1:7470"  # The client's own, which would take NumPy and gRPC to import.
 _RAY_LISTEN = "0.0.0.0:7470"  # The workers on other nodes must reach it.
+DEFAULT_HTTP = "127.0.0.1:7480"
 
 _WORK, _CLUSTER = "Run and inspect", "Start a cluster"
 
@@ -62,12 +63,32 @@ Threads = Annotated[
 ]
 
 
+class Format(StrEnum):
+    text = "text"
+    json = "json"
+
+
+class Level(StrEnum):
+    debug = "debug"
+    info = "info"
+    warning = "warning"
+    error = "error"
+
+
+LogFormat = Annotated[Format, Option(envvar="OPMESH_LOG_FORMAT", help="How to write the log on standard error.")]
+LogLevel = Annotated[Level, Option(envvar="OPMESH_LOG_LEVEL", help="What to log. Debug adds every run and stream.")]
+
+
 def parse_data_root(text: str) -> str:
     if "://" in text:
         return text
     if not Path(text).is_dir():
         raise typer.BadParameter(f"'{text}' is neither a folder nor a URI.")
     return str(Path(text).resolve())
+
+
+def _http_addresses(flag: str | None, *defaults: str) -> tuple[str, ...]:
+    return defaults if flag is None else () if flag == "off" else (flag,)
 
 
 DataRoots = Annotated[
@@ -174,6 +195,7 @@ def run(
     rich_help_panel=_WORK,
     epilog=_examples(
         "plan pipeline.pb",
+        "plan graph.pb --dot | dot -Tsvg > graph.svg",
         "plan saved_model/ --signature predict",
         "plan graph.pb --device /job:ps --device /job:worker/task:0/device:GPU:0",
         "plan graph.pb --cluster cluster.json --fetch y --strict",
@@ -205,6 +227,7 @@ def plan(
     strict: Strict = False,
     placement: Placement = Rule.cost,
     as_json: AsJson = False,
+    as_dot: Annotated[bool, Option("--dot", help="Print the placed graph in Graphviz's DOT language.")] = False,
 ) -> None:
     """Show where and how each node would run, without running it.
 
@@ -212,15 +235,17 @@ def plan(
     """
     if sum(source is not None for source in (address, cluster, devices or None)) > 1:
         raise typer.BadParameter("give only one of --address, --cluster and --device")
+    if as_dot and as_json:
+        raise typer.BadParameter("give only one of --dot and --json")
     from opmesh_server.cli import plan
 
     request, signatures = plan.request_for(
         file, fetches or (), feeds or (), targets or (), strict, signature, placement.value
     )
     if address is None:
-        plan.show(plan.on_described_cluster(request, cluster, devices or ()), signatures, as_json)
+        plan.show(plan.on_described_cluster(request, cluster, devices or ()), signatures, as_json, as_dot)
     else:
-        plan.show(plan.on_running_cluster(request, address), signatures, as_json)
+        plan.show(plan.on_running_cluster(request, address), signatures, as_json, as_dot)
 
 
 @app.command(rich_help_panel=_WORK, epilog=_examples("status", "status --address coordinator:7470 --json"))
@@ -265,13 +290,24 @@ def up(
     data_roots: DataRoots = None,
     insecure: Insecure = False,
     threads: Threads = None,
+    http: Annotated[
+        str | None,
+        Option(
+            metavar="HOST:PORT",
+            help=f"Where to serve the status page and /metrics, or 'off'. By default {DEFAULT_HTTP} or a free port.",
+        ),
+    ] = None,
+    log_format: LogFormat = Format.text,
+    log_level: LogLevel = Level.info,
 ) -> None:
     """Run a coordinator and workers on this machine, until interrupted."""
-    from opmesh_server.cli.serve import serve_local_cluster, serve_ray_cluster
+    from opmesh_server.cli.serve import serve_local_cluster, serve_ray_cluster, set_logging
 
+    set_logging(log_format, log_level)
     data_roots = data_roots or [str(Path.cwd())]
     if ray is None:
-        serve_local_cluster(workers, listen or DEFAULT_ADDRESS, data_roots, insecure, threads)
+        pages = _http_addresses(http, DEFAULT_HTTP, "127.0.0.1:0")
+        serve_local_cluster(workers, listen or DEFAULT_ADDRESS, data_roots, insecure, threads, pages)
     elif insecure:
         raise typer.BadParameter("a cluster on Ray always has a token, so leave out --insecure")
     else:
@@ -279,11 +315,21 @@ def up(
 
 
 @app.command(rich_help_panel=_CLUSTER, epilog=_examples("coordinator", "coordinator --listen 0.0.0.0:7470 --insecure"))
-def coordinator(listen: Listen = DEFAULT_ADDRESS, insecure: Insecure = False) -> None:
+def coordinator(
+    listen: Listen = DEFAULT_ADDRESS,
+    insecure: Insecure = False,
+    http: Annotated[
+        str | None,
+        Option(metavar="HOST:PORT", help=f"Serve the status page and /metrics there, such as {DEFAULT_HTTP}."),
+    ] = None,
+    log_format: LogFormat = Format.text,
+    log_level: LogLevel = Level.info,
+) -> None:
     """Run a coordinator, which clients call and workers join."""
-    from opmesh_server.cli.serve import serve_coordinator
+    from opmesh_server.cli.serve import serve_coordinator, set_logging
 
-    serve_coordinator(listen, insecure)
+    set_logging(log_format, log_level)
+    serve_coordinator(listen, insecure, _http_addresses(http))
 
 
 @app.command(
@@ -315,10 +361,13 @@ def worker(
     grace: Annotated[
         int, Option(metavar="SECONDS", min=0, max=86400, help="On SIGTERM, how long its runs may take to finish.")
     ] = 8,
+    log_format: LogFormat = Format.text,
+    log_level: LogLevel = Level.info,
 ) -> None:
     """Run a worker, which joins a coordinator and computes."""
-    from opmesh_server.cli.serve import serve_worker
+    from opmesh_server.cli.serve import serve_worker, set_logging
 
+    set_logging(log_format, log_level)
     serve_worker(
         data_roots or [str(Path.cwd())],
         coordinator=coordinator,

@@ -18,7 +18,7 @@ from opmesh._model import is_model
 from opmesh._placement import Rule
 from opmesh.v1.coordinator_pb2 import ModelSignature, NodePlan, PlanRequest, PlanResponse
 from opmesh_server.catalog import FACTORY, load_packages
-from opmesh_server.cli import description, models
+from opmesh_server.cli import description, dot, models
 from opmesh_server.cli.feeds import parse_feeds
 from opmesh_server.cli.terminal import console, print_json, print_warning, printable, table
 from opmesh_server.graph.graphdef import parse_graph
@@ -61,8 +61,10 @@ def on_described_cluster(request: PlanRequest, file: Path | None, device_names: 
     return explain(Checker(parse_graph(request.graph), FACTORY, Compiled), request, Devices(devices))
 
 
-def show(plan: PlanResponse, signatures: Sequence[ModelSignature], as_json: bool) -> None:
-    if as_json:
+def show(plan: PlanResponse, signatures: Sequence[ModelSignature], as_json: bool, as_dot: bool) -> None:
+    if as_dot:
+        print(*dot.lines(plan), sep="\n")
+    elif as_json:
         as_dict = partial(MessageToDict, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
         print_json(({"signatures": [*map(as_dict, signatures)]} if signatures else {}) | as_dict(plan))
     else:

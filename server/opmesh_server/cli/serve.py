@@ -13,21 +13,24 @@ import signal
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+
+from opmesh_server.monitoring.logs import FORMAT_VARIABLE, LEVEL_VARIABLE, logging_as
 
 _WATCH_SECONDS = 0.2
 _log = logging.getLogger(__name__)
 
 
-def serve_coordinator(listen: str, insecure: bool) -> None:
+def serve_coordinator(listen: str, insecure: bool, http: Sequence[str]) -> None:
     with _until_signalled("coordinator") as cleanup:
         from opmesh_server.coordinator.process import Coordinator
 
-        coordinator = Coordinator(listen, insecure)
+        coordinator = Coordinator(listen, insecure, http)
         cleanup.callback(coordinator.stop)
         _log.info("listening on %s", coordinator.address)
+        _announce(coordinator.status_url)
         coordinator.serve()
 
 
@@ -43,7 +46,7 @@ def serve_worker(data_roots: Sequence[str], **options: Any) -> None:
 
 
 def serve_local_cluster(
-    workers: int, listen: str, data_roots: Sequence[str], insecure: bool, threads: int | None
+    workers: int, listen: str, data_roots: Sequence[str], insecure: bool, threads: int | None, http: Sequence[str]
 ) -> None:
     with _until_signalled("up") as cleanup:
         from grpc import StatusCode
@@ -52,8 +55,11 @@ def serve_local_cluster(
         from opmesh._local import LocalCluster
         from opmesh_server.cli.terminal import counted
 
-        cluster = LocalCluster(workers, listen, data_roots, insecure, threads=threads)
+        if os.environ.get(LEVEL_VARIABLE) == "info":  # The children's own news would only repeat what is said here.
+            os.environ[LEVEL_VARIABLE] = "warning"
+        cluster = LocalCluster(workers, listen, data_roots, insecure, threads=threads, http=http)
         cleanup.callback(cluster.client.close)
+        _announce(cluster.status_url)
         _log.info("ready on %s with %s; Ctrl-C stops it", cluster.address, counted(workers, "worker"))
 
         coordinator, *children = cluster.processes
@@ -110,6 +116,15 @@ def _connected_to_ray(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
+def set_logging(form: str, level: str) -> None:
+    os.environ |= {FORMAT_VARIABLE: form, LEVEL_VARIABLE: level}
+
+
+def _announce(status_url: str) -> None:
+    if status_url:
+        _log.info("the status page is at %s", status_url)
+
+
 def _end(status: int) -> str:
     return f"was killed by signal {-status}" if status < 0 else f"exited with the status {status}"
 
@@ -117,12 +132,13 @@ def _end(status: int) -> str:
 @contextmanager
 def _until_signalled(role: str) -> Iterator[ExitStack]:
     """Log to standard error. On SIGINT or SIGTERM, or once the block is done, unwind the stack and exit."""
-    logging.basicConfig(format=f"%(asctime)s {role}: %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    logging.getLogger("opmesh_server").setLevel(logging.INFO)
-    with suppress(KeyboardInterrupt):
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, signal.default_int_handler)
-        with ExitStack() as cleanup:
-            yield cleanup
-    _log.info("stopped")
+    with logging_as(role, "INFO"):
+        try:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, signal.default_int_handler)
+            with ExitStack() as cleanup:
+                yield cleanup
+            return
+        except KeyboardInterrupt:
+            _log.info("stopped")
     os._exit(0)  # An ordinary exit would wait for any thread that is inside a long kernel, or the compiler.

@@ -25,6 +25,7 @@ from opmesh_server.catalog import factory_with
 from opmesh_server.coordinator import roster
 from opmesh_server.coordinator.addresses import Endpoint, Vantage
 from opmesh_server.coordinator.cores import Claim, shares
+from opmesh_server.monitoring.activity import Activity
 from opmesh_server.ops.core.context import Cancellation
 from opmesh_server.ops.core.factory import OperatorFactory
 from opmesh_server.placement.devices import Devices
@@ -115,6 +116,7 @@ def _factory_for(declarations: frozenset[bytes]) -> OperatorFactory:
 class Cluster(MembershipServiceServicer):
     def __init__(self) -> None:
         self.snapshot = Snapshot({})
+        self.activity = Activity()
         self._members: dict[str, Member] = {}  # With those that are draining.
         self._draining: set[Member] = set()
         self._holds: dict[Cancellation, Collection[Member]] = {}
@@ -165,6 +167,7 @@ class Cluster(MembershipServiceServicer):
         when_ended(rpc, lambda: self._drop(member, "its connection closed"))
         yield JoinResponse(name=member.name, task=task, threads=member.threads)
         for heartbeat in requests:
+            self.activity.heard(member.info, heartbeat.report)
             if heartbeat.draining:
                 self._drain(member)
             answers = _answers(member.channel)  # A link can fail in one direction only.
@@ -195,6 +198,7 @@ class Cluster(MembershipServiceServicer):
             _share_cores(member.claim.pool, [*self.snapshot.members.values(), member])
             self.snapshot = Snapshot({**self.snapshot.members, name: member})
             self._members[name], self._last_heard[name] = member, time.monotonic()
+            self.activity.joined(info)
             self._changed.notify_all()
             differing = [op.type for op in info.ops if op != self.snapshot.ops[op.type]]
         _log.info("worker %s joined from %s", name, address)
@@ -226,11 +230,13 @@ class Cluster(MembershipServiceServicer):
                 member.why_lost += "" if member.has_drained else f", and before its runs were over {why}"
             else:
                 self._withdraw(member, why)
+            self.activity.left(member.name)
             member.lost.cancel()
         if member.has_drained:
             _log.info("worker %s has drained", member.name)
         else:
             _log.warning("worker %s was lost: %s", member.name, member.why_lost)
+            self.activity.events.lost(member.name, member.why_lost)
         member.hang_up()
 
     def _withdraw(self, member: Member, why: str) -> None:

@@ -24,15 +24,15 @@ from opmesh_server.serving.calls import calling, first_message, worker_lost
 class Dispatch:
     """One attempt at a run or a stream. It ends, and with it its calls, when `stop` is raised."""
 
-    def __init__(self, members: Sequence[Member], stop: Cancellation) -> None:
-        self._members, self._stop = members, stop
+    def __init__(self, members: Sequence[Member], stop: Cancellation, logged_id: str) -> None:
+        self._members, self._stop, self._id = members, stop, logged_id
         self.spans: list[Span] = []  # Of a traced run.
         for member in members:  # A frozen worker breaks no connection, so nothing else would end the wait.
             stop.follow(member.lost)
 
     def run(self, plan: Plan, feeds: Sequence[Packed], session: str, trace: bool = False) -> Iterator[Packed]:
         """Returns once every part has finished. The fetched tensors then pass through as they arrive, in order."""
-        shared = RunPartitionRequest(session=session, trace=trace)
+        shared = RunPartitionRequest(session=session, trace=trace, logged_id=self._id)
         if len(plan.parts) > 1:
             shared.run_id = secrets.token_hex(16)
             with ThreadPoolExecutor(len(plan.parts), "part") as threads:
@@ -53,7 +53,7 @@ class Dispatch:
     def read(self, request: ReadRequest) -> Iterator[ReadResponse]:
         leader = self._leader = min(self._members, key=lambda member: member.streams_led)
         peers = {name: address for name, address in self._peers_of(leader).items() if address}
-        lead = LeadStreamRequest(read=request, peers=peers)
+        lead = LeadStreamRequest(read=request, stream_id=self._id, peers=peers)
         if address := request.HasField("reader") and leader.endpoint.seen_from(Vantage.of(request.reader)):
             lead.ticket = secrets.token_hex(16)
         leader.streams_led += 1

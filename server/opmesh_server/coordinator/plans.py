@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -19,6 +20,7 @@ from opmesh_server.data.stream import require_pipeline
 from opmesh_server.graph.graphdef import export_graph, parse_graph
 from opmesh_server.graph.model import Edge, Graph
 from opmesh_server.graph.passes import sinks
+from opmesh_server.monitoring.sketch import Sketch, sketch
 from opmesh_server.ops.core.checker import Checker
 from opmesh_server.ops.core.factory import OperatorFactory
 from opmesh_server.ops.core.program import Program
@@ -69,6 +71,10 @@ class Plan:
         finally:
             for part in self.parts:
                 part.member.running.remove(self)
+
+    @cached_property
+    def sketch(self) -> Sketch:
+        return sketch(self.program, self.assignment.devices)
 
 
 class PreparedGraph:

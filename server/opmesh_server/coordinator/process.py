@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 
 from opmesh.v1 import coordinator_pb2, coordinator_pb2_grpc, worker_pb2, worker_pb2_grpc
 from opmesh_server.coordinator.cluster import Cluster
@@ -11,8 +12,14 @@ from opmesh_server.serving.server import HEARTBEAT_SECONDS, Server
 
 
 class Coordinator:
-    def __init__(self, listen: str, insecure: bool = False) -> None:
+    def __init__(self, listen: str, insecure: bool = False, http: Sequence[str] = ()) -> None:
+        """The status page is served on the first address in `http` that is free."""
         self._server, self._cluster = Server(listen, insecure), Cluster()
+        self.status_url = ""
+        if http:
+            from opmesh_server.monitoring.web import serve_status  # A cluster without the page starts sooner.
+
+            self.status_url = serve_status(http, insecure, self._cluster.activity)
         coordinator_pb2_grpc.add_CoordinatorServiceServicer_to_server(
             CoordinatorService(self._cluster), self._server.grpc
         )

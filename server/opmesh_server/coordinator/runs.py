@@ -15,6 +15,7 @@ from opmesh_server.coordinator.dispatch import Dispatch
 from opmesh_server.coordinator.plans import Plan, RunKey
 from opmesh_server.coordinator.sessions import Session
 from opmesh_server.graph.passes import op_types
+from opmesh_server.monitoring.runs import RunRecord
 from opmesh_server.ops.core.context import Cancellation
 from opmesh_server.ops.core.definition import Effect
 from opmesh_server.placement.names import worker_of
@@ -28,12 +29,26 @@ def run(
 ) -> tuple[RunResponse, Iterator[Packed]]:
     """`ended` is raised when the client's call is over."""
     key = RunKey(tuple((feed.name, feed.dtype) for feed in feeds), tuple(request.fetches), tuple(request.targets))
+    with RunRecord(cluster.activity.runs, (session.graph.id, key.fetches, key.targets), ended) as record:
+        return _try_until_done(request, key, feeds, session, cluster, ended, record)
+
+
+def _try_until_done(
+    request: RunRequest,
+    key: RunKey,
+    feeds: Sequence[Packed],
+    session: Session,
+    cluster: Cluster,
+    ended: Cancellation,
+    record: RunRecord,
+) -> tuple[RunResponse, Iterator[Packed]]:
     attempts = 0
     while True:
         workers, stop = cluster.hold_workers(ended), Cancellation()
         program = session.graph.program(key, feeds, workers.factory)
         plan, warnings = session.plan(program, workers, request, feeds)
         cluster.hold_only(ended, [part.member for part in plan.parts])
+        record.sketch = plan.sketch
         stop.follow(ended)
         stop.follow(session.closed)
         # The resources of a lone part that is outside any session go when its call does.
@@ -41,7 +56,7 @@ def run(
         if keeps_resources and not request.session:
             ended.on_cancel(session.close)
         try:
-            dispatch = Dispatch([part.member for part in plan.parts], stop)
+            dispatch = Dispatch([part.member for part in plan.parts], stop, record.id)
             with plan.running():
                 fetched = dispatch.run(plan, feeds, session.id if keeps_resources else "", request.trace)
             named = (packed.named(name) for name, packed in zip(request.fetches, fetched, strict=True))
@@ -56,6 +71,7 @@ def run(
             lost_ops = op_types(program.graph) & (workers.ops.keys() - remaining.ops.keys())
             if attempts == _MAX_ATTEMPTS or not remaining.members or lost_ops:
                 raise
+            cluster.activity.events.retried("run", record.id, loss.cause)
 
 
 def _not_repeated(loss: WorkerLost, plan: Plan) -> Error:

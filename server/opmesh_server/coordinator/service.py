@@ -66,6 +66,12 @@ class CoordinatorService(CoordinatorServiceServicer):
 
     @streaming_handler
     def Read(self, request: messages.ReadRequest, rpc: grpc.ServicerContext) -> Iterator[messages.ReadResponse]:
+        with self._cluster.activity.streaming(request.position, rpc.is_active) as stream_id:
+            yield from self._read(request, rpc, stream_id)
+
+    def _read(
+        self, request: messages.ReadRequest, rpc: grpc.ServicerContext, stream_id: str
+    ) -> Iterator[messages.ReadResponse]:
         prepared = self._graph(request.graph)
         if request.position:  # After a restart, the workers that have its ops may not be the first to join.
             self._cluster.await_ops(op_types(prepared.graph) - {"_Retval"})
@@ -74,7 +80,7 @@ class CoordinatorService(CoordinatorServiceServicer):
         placement = place_pipeline(prepared.pipeline(cluster.factory), cluster.devices)
         warnings = placement.assignment.warnings(request.strict)
         members = [cluster.members[name] for name in dict.fromkeys(map(worker_of, placement.devices))]
-        dispatch = Dispatch(members, ended)
+        dispatch = Dispatch(members, ended, stream_id)
         responses = dispatch.read(request)
         try:
             first = first_message(responses)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 import zlib
 from dataclasses import dataclass
 
@@ -32,8 +33,9 @@ class PositionCodec:
         files = hashlib.blake2b(json.dumps(dataset.file_sizes()).encode(), digest_size=16)
         return PositionCodec(fingerprint, files.hexdigest())
 
-    def encode(self, seed: int, state: State) -> bytes:
+    def encode(self, seed: int, state: State, stream_id: str) -> bytes:
         position = {"version": VERSION, "pipeline": self.pipeline, "files": self.files, "seed": seed, "state": state}
+        position["stream"] = stream_id
         return _sealed(json.dumps(position, separators=(",", ":")).encode().removesuffix(b"}"))
 
     def decode(self, encoded: bytes) -> State:
@@ -49,6 +51,12 @@ class PositionCodec:
 def seed_in(encoded: bytes) -> int:
     """It is needed to make the dataset, which `decode` in turn needs."""
     return _parse(encoded)[2]
+
+
+def stream_id_in(encoded: bytes) -> str:
+    """For logs and metrics. Empty if there is none, and it is for `decode` to say what is wrong with a position."""
+    found = re.search(rb'"stream":"([0-9a-f]{12})"' + _CHECKSUM_KEY, encoded)
+    return found[1].decode() if found else ""
 
 
 def _parse(encoded: bytes) -> tuple[str, str, int, State]:

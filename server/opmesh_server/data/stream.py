@@ -105,5 +105,5 @@ class Stream:
         state = None if self._changes_state else self._iterator.get_state()
         return Progress(state, self._iterator.statistics(), in_flight)
 
-    def position(self, progress: Progress) -> bytes:
-        return b"" if progress.state is None else self._codec.encode(self._seed, progress.state)
+    def position(self, progress: Progress, stream_id: str = "") -> bytes:
+        return b"" if progress.state is None else self._codec.encode(self._seed, progress.state, stream_id)

@@ -55,6 +55,7 @@ def explain(checker: Checker, request: PlanRequest, devices: Devices, home: str 
         NodePlan(
             name=op.name,
             op=op.node.op,
+            inputs=[*map(str, op.node.inputs), *(f"^{name}" for name in op.node.control_inputs)],
             requested=op.node.device,
             device=shown[op.name],
             outputs=map(str, op.outputs),

@@ -45,11 +45,7 @@ class Server:
         limits.read_settings()
         self.host, port = split_address(listen)
         access = Access.from_environment()
-        if not (insecure or access.token or _is_loopback(self.host)):
-            raise invalid(
-                f"anyone who can reach {listen} could run graphs here and read the workers' data",
-                f"set {TOKEN_VARIABLE}, listen on 127.0.0.1, or pass --insecure if you trust the network",
-            )
+        require_protection(listen, access, insecure, "could run graphs here and read the workers' data")
         self.grpc = grpc.server(
             ThreadPoolExecutor(_MAX_CALLS, "rpc"),
             interceptors=[TokenGuard(access, is_ticket), _ChunkAware()] if access.token else [_ChunkAware()],
@@ -91,6 +87,14 @@ def split_address(address: str) -> tuple[str, int]:
     if not (host and port.isascii() and port.isdigit() and int(port) < 1 << 16):
         raise invalid(f"'{address}' is not an address", f"write host:port, such as {_wire.DEFAULT_ADDRESS}")
     return host, int(port)
+
+
+def require_protection(address: str, access: Access, insecure: bool, danger: str) -> None:
+    if not (insecure or access.token or _is_loopback(split_address(address)[0])):
+        raise invalid(
+            f"anyone who can reach {address} {danger}",
+            f"set {TOKEN_VARIABLE}, listen on 127.0.0.1, or pass --insecure if you trust the network",
+        )
 
 
 def _is_loopback(host: str) -> bool:

@@ -18,6 +18,7 @@ from opmesh.v1.worker_pb2 import DeliverRequest, Partition, RunPartitionRequest
 from opmesh.v1.worker_pb2_grpc import WorkerServiceStub
 from opmesh_server.graph.graphdef import export_graph
 from opmesh_server.graph.model import Edge, Graph, Node
+from opmesh_server.monitoring import traffic
 from opmesh_server.ops.core.context import Context
 from opmesh_server.ops.core.definition import Operator
 from opmesh_server.serving.cache import digest
@@ -76,6 +77,7 @@ class RunExchange:
     def send(self, worker: str, key: str, value: Value) -> Future[None]:
         messages = _chunks.to_messages(DeliverRequest(run_id=self._run_id), [pack_value(value, key)])
         sent: Future[None] = Future()
+        traffic.count("exchanged", [value])
 
         def report(call: grpc.Future[object]) -> None:
             try:

@@ -16,6 +16,7 @@ from opmesh_server.data.portions import Portion
 from opmesh_server.data.serialize import serialize
 from opmesh_server.data.splits import Split
 from opmesh_server.data.statistics import Statistics
+from opmesh_server.monitoring import traffic
 from opmesh_server.ops.core.context import current_context
 from opmesh_server.ops.core.draws import Dice
 from opmesh_server.ops.core.stopwatch import Stopwatch
@@ -68,6 +69,7 @@ class RemoteLane:
                 head.MergeFrom(ReadSplitsRequest(start=start, stop=stop))
                 self._requests.put(head)
             case Portion(block, dice):
+                traffic.count("exchanged", [block])
                 head.MergeFrom(ReadSplitsRequest(size=block.size, dice=dice))
                 for message in _chunks.to_messages(head, pack_block(block)):
                     self._requests.put(message)

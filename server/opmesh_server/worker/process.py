@@ -140,7 +140,7 @@ class Worker:
                 if time.monotonic() - self._last_heard > SILENCE_SECONDS:
                     replies.cancel()
                 has_told = self._is_draining.is_set()
-                yield JoinRequest(draining=has_told)
+                yield JoinRequest(draining=has_told, report=self._service.reporter.report())
 
         replies = membership.Join(heartbeats(), wait_for_ready=True)
         try:

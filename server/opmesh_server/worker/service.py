@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
@@ -25,6 +26,8 @@ from opmesh_server.data.stream import Stream, build_dataset, require_pipeline, s
 from opmesh_server.graph.fingerprint import fingerprint
 from opmesh_server.graph.graphdef import import_graph, parse_graph
 from opmesh_server.graph.model import Edge
+from opmesh_server.monitoring import traffic
+from opmesh_server.monitoring.reporter import Reporter
 from opmesh_server.monitoring.tracing import timed
 from opmesh_server.ops.core.checker import Checker
 from opmesh_server.ops.core.context import Cancellation, Context
@@ -42,6 +45,8 @@ from opmesh_server.values.resources import Resources
 from opmesh_server.worker.exchange import Mailboxes, RunExchange
 from opmesh_server.worker.handover import Handovers, Items
 from opmesh_server.worker.lanes import item_messages, open_lanes, take_job
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -65,11 +70,13 @@ class WorkerService(WorkerServiceServicer):
         self._sessions: defaultdict[str, Resources] = defaultdict(Resources)
         self._mailboxes = Mailboxes()
         self.handovers = Handovers()
+        self.reporter = Reporter()
         self._lock = threading.Lock()
         self._is_member = threading.Event()
 
     def joined(self, name: str) -> None:
         self._name = name
+        self.reporter.start_afresh()
         self._is_member.set()
 
     def left(self) -> None:
@@ -97,7 +104,14 @@ class WorkerService(WorkerServiceServicer):
         with self._context(call, request.session).within(call) as context:
             context.exchange = RunExchange(request, self._mailboxes, context)
             with self._mailboxes.open(request.run_id) if request.run_id else nullcontext():
-                results = context.run(schedule.run, arguments)
+                try:
+                    results = context.run(schedule.run, arguments)
+                except Error as error:
+                    if request.logged_id and not call.cancelled:
+                        _log.info("the run failed here: %s", error, extra={"run": request.logged_id})
+                    raise
+        traffic.count("fed" if request.logged_id else "exchanged", arguments)
+        traffic.count("fetched" if request.logged_id else "exchanged", results)
         return messages.RunPartitionResponse(spans=spans), map(pack_value, results)
 
     @unary_handler
@@ -133,8 +147,9 @@ class WorkerService(WorkerServiceServicer):
 
         def items() -> Items:
             opening = None, context.run(stream.progress)
-            for item, progress in chain([opening], ReadAhead(stream.items(), context)):
-                head = ReadResponse(position=stream.position(progress), in_flight=progress.in_flight)
+            reading = self.reporter.reading(request.stream_id, opening[1].statistics, context)
+            for item, progress in chain([opening], ReadAhead(reading.watch(stream.items()), context)):
+                head = ReadResponse(position=stream.position(progress, request.stream_id), in_flight=progress.in_flight)
                 head.spans.extend(stopwatch.take_spans())
                 yield item_messages(head, item, progress.statistics)
 
@@ -162,6 +177,7 @@ class WorkerService(WorkerServiceServicer):
             head = messages.ReadSplitsResponse(done=part.item is None, seconds=part.seconds)
             head.busy_nanos.update(stopwatch.take_busy_nanos())
             head.spans.extend(stopwatch.take_spans())
+            traffic.count("exchanged", [part.item])
             yield from item_messages(head, part.item, part.statistics)
 
     def _context(self, call: Cancellation, session: str = "") -> Context:
