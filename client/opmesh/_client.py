@@ -24,7 +24,14 @@ from opmesh._run import Run, pack_feed
 from opmesh._session import Session
 from opmesh._stream import Stream
 from opmesh._timeline import Timeline
-from opmesh.v1.coordinator_pb2 import GetStatusRequest, PlanRequest, PlanResponse, ReadRequest, RunRequest
+from opmesh.v1.coordinator_pb2 import (
+    GetStatusRequest,
+    GetStatusResponse,
+    PlanRequest,
+    PlanResponse,
+    ReadRequest,
+    RunRequest,
+)
 from opmesh.v1.device_pb2 import WorkerInfo
 
 _STATUS_SECONDS = 10.0
@@ -77,6 +84,17 @@ class Client:
     def token(self) -> str:
         """With `address`, what another process needs to connect to the same cluster."""
         return self._connection.access.token
+
+    @property
+    def tensorflow_target(self) -> str:
+        """The "grpc://host:port" for TensorFlow's own `Session` and tf.data service clients."""
+        if port := self._status().tensorflow_port:
+            return f"grpc://{self.address.rpartition(':')[0]}:{port}"
+        if self.token or self._connection.access.uses_tls:
+            cause = "this cluster requires a token or TLS, and TensorFlow's clients can send neither"
+            remedy = "start it with opmesh.local(tensorflow=True), or with --tensorflow-listen"
+            raise Error(StatusCode.FAILED_PRECONDITION, cause, remedy)
+        return f"grpc://{self.address}"
 
     def run(
         self,
@@ -186,8 +204,7 @@ class Client:
 
     def workers(self) -> list[WorkerInfo]:
         """The live workers, each with its `name`, `address`, `pid` and `devices`."""
-        with self._connection.calling("listing the workers", _STATUS_SECONDS):
-            return list(self._connection.stub.GetStatus(GetStatusRequest(), _STATUS_SECONDS).workers)
+        return list(self._status().workers)
 
     def close(self) -> None:
         """End its runs, sessions and streams, and its cluster if it came from `opmesh.local`."""
@@ -199,6 +216,11 @@ class Client:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _status(self) -> GetStatusResponse:
+        with self._connection.calling("asking for the cluster's status", _STATUS_SECONDS):
+            status: GetStatusResponse = self._connection.stub.GetStatus(GetStatusRequest(), _STATUS_SECONDS)
+        return status
 
 
 def _checked_shard(shard: object) -> tuple[int, int]:

@@ -28,7 +28,11 @@ _MAX_THREADS = 4096
 
 
 def local(
-    workers: int | Mapping[str, int] = 2, *, data_root: str | os.PathLike[str] = ".", threads: int | None = None
+    workers: int | Mapping[str, int] = 2,
+    *,
+    data_root: str | os.PathLike[str] = ".",
+    threads: int | None = None,
+    tensorflow: bool = False,
 ) -> Client:
     """Start a coordinator and workers on loopback. They end when the client is closed, or this process ends.
 
@@ -36,10 +40,15 @@ def local(
         workers: How many, in the job "worker"; or how many in each job, as in {"ps": 1, "worker": 2}.
         data_root: The folder against which relative file names are resolved. The workers may read any file or URI.
         threads: How many each worker computes on. By default, the workers divide this machine's cores.
+        tensorflow: Open a port for TensorFlow's own clients, at `client.tensorflow_target`. It takes no token, so any
+            user of this machine can use the cluster, and read and write your files, through it.
     """
     root = Path(data_root).absolute()
     roots: list[Path | str] = [root, Path(root.anchor), ANY_URI]
-    return LocalCluster(workers, "127.0.0.1:0", roots, is_private=True, threads=threads).client
+    open_port = "127.0.0.1:0" if tensorflow else None
+    return LocalCluster(
+        workers, "127.0.0.1:0", roots, is_private=True, threads=threads, tensorflow_listen=open_port
+    ).client
 
 
 class LocalCluster:
@@ -54,6 +63,7 @@ class LocalCluster:
         is_private: bool = False,
         threads: int | None = None,
         http: Sequence[str] = (),
+        tensorflow_listen: str | None = None,
     ) -> None:
         jobs = workers if isinstance(workers, Mapping) else {"worker": workers}
         if any(not isinstance(count, int) or count < 0 for count in jobs.values()):
@@ -70,7 +80,7 @@ class LocalCluster:
         try:
             for role in ("coordinator", *["worker"] * len(tasks)):
                 self.processes.append(_spawn(role, environment))
-            _tell(self.processes[0], listen=listen, insecure=insecure, http=http)
+            _tell(self.processes[0], listen=listen, insecure=insecure, http=http, tensorflow_listen=tensorflow_listen)
             started = _hear(self.processes[0])
             self.address, self.status_url = started["address"], started["status_url"]
             reachable = self.address.replace("0.0.0.0:", "127.0.0.1:").replace("[::]:", "[::1]:")

@@ -32,14 +32,16 @@ class Reading:
         calling: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
         self._request, self._start, self._calling = request, start, calling
-        self.latest = ReadResponse()
-        self.is_closed = self._is_broken = False
+        self.latest = ReadResponse(position=request.position)
+        self._call: Any = None
+        self.is_closed, self._is_broken, self._is_repeatable = False, True, True
+
+    def open(self) -> None:
+        """Fails at once on a cluster that is not ready. If this is left out, the first `receive` waits for it."""
         for _ in range(_MAX_WORKER_LOSSES - 1):
             with suppress(_wire.WorkerLost):
-                self._open()
-                break
-        else:
-            self._open()
+                return self._open()
+        return self._open()
 
     def receive(self) -> list[Packed]:
         """Make the next response the `latest`, and return its tensors. Raises StopIteration at the end."""
@@ -48,7 +50,7 @@ class Reading:
         while True:
             try:
                 if self._is_broken:
-                    self._request.position, self._request.skip = self.latest.position, 0
+                    self._request.position = self.latest.position
                     self._open()
                     give_up_at = math.inf
                 with self._calling():
@@ -60,7 +62,7 @@ class Reading:
                 self._abandon_call()  # A call cannot be read again after an interrupted read.
                 raise
             except Error as error:
-                if error.code is not StatusCode.UNAVAILABLE or not self.latest.position or self.is_closed:
+                if error.code is not StatusCode.UNAVAILABLE or not self._is_repeatable or self.is_closed:
                     raise
                 self._abandon_call()
                 losses += [error] * isinstance(error, _wire.WorkerLost)
@@ -71,17 +73,20 @@ class Reading:
 
     def close(self) -> None:
         self.is_closed = True
-        self._call.cancel()
+        if self._call:
+            self._call.cancel()
 
     def _open(self) -> None:
         with self._calling():
             self._call = self._start(self._request)
             self.latest = next(self._call)
-        self._is_broken = False
+        self._request.skip = 0  # The opening response's position is past those elements.
+        self._is_broken, self._is_repeatable = False, bool(self.latest.position)
 
     def _abandon_call(self) -> None:
-        self._call.cancel()
-        self._is_broken = bool(self.latest.position)
+        if self._call:
+            self._call.cancel()
+        self._is_broken = self._is_repeatable
 
     def _given_up(self, losses: Sequence[Error], last: Error) -> Error:
         if len(losses) < 2:

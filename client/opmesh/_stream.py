@@ -39,6 +39,7 @@ class Stream:
             return DirectCall(read, request, connection.access)
 
         self._reading = Reading(request, start, lambda: connection.calling("the stream", timeout))
+        self._reading.open()
         self._position, self._consumed = self._reading.latest.position, 0
         warn(self._reading.latest.warnings)
 

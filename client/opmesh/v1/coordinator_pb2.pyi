@@ -309,7 +309,9 @@ class GetStatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetStatusResponse(_message.Message):
-    __slots__ = ("workers",)
+    __slots__ = ("workers", "tensorflow_port")
     WORKERS_FIELD_NUMBER: _ClassVar[int]
+    TENSORFLOW_PORT_FIELD_NUMBER: _ClassVar[int]
     workers: _containers.RepeatedCompositeFieldContainer[_device_pb2.WorkerInfo]
-    def __init__(self, workers: _Optional[_Iterable[_Union[_device_pb2.WorkerInfo, _Mapping]]] = ...) -> None: ...
+    tensorflow_port: int
+    def __init__(self, workers: _Optional[_Iterable[_Union[_device_pb2.WorkerInfo, _Mapping]]] = ..., tensorflow_port: _Optional[int] = ...) -> None: ...

@@ -200,6 +200,16 @@ class ReleaseSessionResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class ClearContainersRequest(_message.Message):
+    __slots__ = ("containers",)
+    CONTAINERS_FIELD_NUMBER: _ClassVar[int]
+    containers: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, containers: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ClearContainersResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
 class LeadStreamRequest(_message.Message):
     __slots__ = ("read", "peers", "ticket", "stream_id")
     class PeersEntry(_message.Message):

@@ -128,6 +128,11 @@ class WorkerServiceStub(object):
                 request_serializer=opmesh_dot_v1_dot_worker__pb2.ReleaseSessionRequest.SerializeToString,
                 response_deserializer=opmesh_dot_v1_dot_worker__pb2.ReleaseSessionResponse.FromString,
                 _registered_method=True)
+        self.ClearContainers = channel.unary_unary(
+                '/opmesh.v1.WorkerService/ClearContainers',
+                request_serializer=opmesh_dot_v1_dot_worker__pb2.ClearContainersRequest.SerializeToString,
+                response_deserializer=opmesh_dot_v1_dot_worker__pb2.ClearContainersResponse.FromString,
+                _registered_method=True)
         self.LeadStream = channel.unary_stream(
                 '/opmesh.v1.WorkerService/LeadStream',
                 request_serializer=opmesh_dot_v1_dot_worker__pb2.LeadStreamRequest.SerializeToString,
@@ -165,6 +170,13 @@ class WorkerServiceServicer(object):
 
     def ReleaseSession(self, request, context):
         """Frees a session's variables and tables.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ClearContainers(self, request, context):
+        """Frees the variables and tables that TensorFlow's sessions share.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -208,6 +220,11 @@ def add_WorkerServiceServicer_to_server(servicer, server):
                     servicer.ReleaseSession,
                     request_deserializer=opmesh_dot_v1_dot_worker__pb2.ReleaseSessionRequest.FromString,
                     response_serializer=opmesh_dot_v1_dot_worker__pb2.ReleaseSessionResponse.SerializeToString,
+            ),
+            'ClearContainers': grpc.unary_unary_rpc_method_handler(
+                    servicer.ClearContainers,
+                    request_deserializer=opmesh_dot_v1_dot_worker__pb2.ClearContainersRequest.FromString,
+                    response_serializer=opmesh_dot_v1_dot_worker__pb2.ClearContainersResponse.SerializeToString,
             ),
             'LeadStream': grpc.unary_stream_rpc_method_handler(
                     servicer.LeadStream,
@@ -307,6 +324,33 @@ class WorkerService(object):
             '/opmesh.v1.WorkerService/ReleaseSession',
             opmesh_dot_v1_dot_worker__pb2.ReleaseSessionRequest.SerializeToString,
             opmesh_dot_v1_dot_worker__pb2.ReleaseSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ClearContainers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/opmesh.v1.WorkerService/ClearContainers',
+            opmesh_dot_v1_dot_worker__pb2.ClearContainersRequest.SerializeToString,
+            opmesh_dot_v1_dot_worker__pb2.ClearContainersResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -61,6 +61,10 @@ Threads = Annotated[
     int | None,
     Option(metavar="N", min=1, max=4096, help="Threads that a worker computes on. By default, its share of the cores."),
 ]
+TensorFlowListen = Annotated[
+    str | None,
+    Option(metavar="HOST:PORT", help="Also serve TensorFlow's own clients here, without the token and without TLS."),
+]
 
 
 class Format(StrEnum):
@@ -299,6 +303,7 @@ def up(
     ] = None,
     log_format: LogFormat = Format.text,
     log_level: LogLevel = Level.info,
+    tensorflow_listen: TensorFlowListen = None,
 ) -> None:
     """Run a coordinator and workers on this machine, until interrupted."""
     from opmesh_server.cli.serve import serve_local_cluster, serve_ray_cluster, set_logging
@@ -307,9 +312,11 @@ def up(
     data_roots = data_roots or [str(Path.cwd())]
     if ray is None:
         pages = _http_addresses(http, DEFAULT_HTTP, "127.0.0.1:0")
-        serve_local_cluster(workers, listen or DEFAULT_ADDRESS, data_roots, insecure, threads, pages)
+        serve_local_cluster(workers, listen or DEFAULT_ADDRESS, data_roots, insecure, threads, pages, tensorflow_listen)
     elif insecure:
         raise typer.BadParameter("a cluster on Ray always has a token, so leave out --insecure")
+    elif http or tensorflow_listen:
+        raise typer.BadParameter("a cluster on Ray has only its gRPC port, so leave out --http and --tensorflow-listen")
     else:
         serve_ray_cluster(ray, workers, listen or _RAY_LISTEN, data_roots, threads or 1)
 
@@ -322,6 +329,7 @@ def coordinator(
         str | None,
         Option(metavar="HOST:PORT", help=f"Serve the status page and /metrics there, such as {DEFAULT_HTTP}."),
     ] = None,
+    tensorflow_listen: TensorFlowListen = None,
     log_format: LogFormat = Format.text,
     log_level: LogLevel = Level.info,
 ) -> None:
@@ -329,7 +337,7 @@ def coordinator(
     from opmesh_server.cli.serve import serve_coordinator, set_logging
 
     set_logging(log_format, log_level)
-    serve_coordinator(listen, insecure, _http_addresses(http))
+    serve_coordinator(listen, insecure, _http_addresses(http), tensorflow_listen)
 
 
 @app.command(

@@ -23,14 +23,16 @@ _WATCH_SECONDS = 0.2
 _log = logging.getLogger(__name__)
 
 
-def serve_coordinator(listen: str, insecure: bool, http: Sequence[str]) -> None:
+def serve_coordinator(listen: str, insecure: bool, http: Sequence[str], tensorflow_listen: str | None) -> None:
     with _until_signalled("coordinator") as cleanup:
         from opmesh_server.coordinator.process import Coordinator
 
-        coordinator = Coordinator(listen, insecure, http)
+        coordinator = Coordinator(listen, insecure, http, tensorflow_listen)
         cleanup.callback(coordinator.stop)
         _log.info("listening on %s", coordinator.address)
         _announce(coordinator.status_url)
+        if tensorflow_listen:
+            _log.info("TensorFlow's clients are served on port %d, with no token", coordinator.tensorflow_port)
         coordinator.serve()
 
 
@@ -46,7 +48,13 @@ def serve_worker(data_roots: Sequence[str], **options: Any) -> None:
 
 
 def serve_local_cluster(
-    workers: int, listen: str, data_roots: Sequence[str], insecure: bool, threads: int | None, http: Sequence[str]
+    workers: int,
+    listen: str,
+    data_roots: Sequence[str],
+    insecure: bool,
+    threads: int | None,
+    http: Sequence[str],
+    tensorflow_listen: str | None,
 ) -> None:
     with _until_signalled("up") as cleanup:
         from grpc import StatusCode
@@ -57,10 +65,14 @@ def serve_local_cluster(
 
         if os.environ.get(LEVEL_VARIABLE) == "info":  # The children's own news would only repeat what is said here.
             os.environ[LEVEL_VARIABLE] = "warning"
-        cluster = LocalCluster(workers, listen, data_roots, insecure, threads=threads, http=http)
+        cluster = LocalCluster(
+            workers, listen, data_roots, insecure, threads=threads, http=http, tensorflow_listen=tensorflow_listen
+        )
         cleanup.callback(cluster.client.close)
         _announce(cluster.status_url)
         _log.info("ready on %s with %s; Ctrl-C stops it", cluster.address, counted(workers, "worker"))
+        if tensorflow_listen:
+            _log.info("TensorFlow's clients are served at %s, with no token", cluster.client.tensorflow_target)
 
         coordinator, *children = cluster.processes
         living = dict(enumerate(children))

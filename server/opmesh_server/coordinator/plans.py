@@ -19,7 +19,7 @@ from opmesh_server.coordinator.cluster import Member, Snapshot
 from opmesh_server.data.stream import require_pipeline
 from opmesh_server.graph.graphdef import export_graph, parse_graph
 from opmesh_server.graph.model import Edge, Graph
-from opmesh_server.graph.passes import sinks
+from opmesh_server.graph.passes import require_node, sinks
 from opmesh_server.monitoring.sketch import Sketch, sketch
 from opmesh_server.ops.core.checker import Checker
 from opmesh_server.ops.core.factory import OperatorFactory
@@ -100,6 +100,14 @@ class PreparedGraph:
                 cause = f"it takes the shape {format_shape(spec.shape)}, but was fed {format_shape(feed.shape)}"
                 raise self._bad_feed(feed.name, cause, "reshape the value")
         return program
+
+    def unfed_program(
+        self, feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str], factory: OperatorFactory
+    ) -> Program:
+        """For feeds that are yet to come, and so are taken to have the dtypes that the graph declares."""
+        checker = self.checker(factory)
+        dtypes = (checker.output_dtype(require_node(self.graph, edge.node), edge) for edge in map(Edge.parse, feeds))
+        return self._check(RunKey(tuple(zip(feeds, dtypes, strict=True)), tuple(fetches), tuple(targets)), checker)
 
     def plan(
         self,

@@ -13,6 +13,7 @@ from opmesh._codec import Packed
 from opmesh._errors import Error, invalid
 from opmesh.v1 import coordinator_pb2 as messages
 from opmesh.v1.coordinator_pb2_grpc import CoordinatorServiceServicer
+from opmesh.v1.device_pb2 import WorkerInfo
 from opmesh_server.compat.models import import_model
 from opmesh_server.coordinator import runs
 from opmesh_server.coordinator.cluster import Cluster
@@ -30,8 +31,8 @@ from opmesh_server.serving.intake import take_tensors
 
 
 class CoordinatorService(CoordinatorServiceServicer):
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, tensorflow_port: int = 0) -> None:
+        self._cluster, self._tensorflow_port = cluster, tensorflow_port
         self._graphs = Cache[PreparedGraph]()
         self._sessions: dict[str, Session] = {}
 
@@ -55,7 +56,7 @@ class CoordinatorService(CoordinatorServiceServicer):
     def OpenSession(
         self, request: messages.OpenSessionRequest, rpc: grpc.ServicerContext
     ) -> Iterator[messages.OpenSessionResponse]:
-        session, ended = Session(self._graph(request.graph)), threading.Event()
+        session, ended = Session(self.prepared(request.graph)), threading.Event()
         self._sessions[session.id] = session
         when_ended(rpc, ended.set)
         try:
@@ -66,16 +67,18 @@ class CoordinatorService(CoordinatorServiceServicer):
 
     @streaming_handler
     def Read(self, request: messages.ReadRequest, rpc: grpc.ServicerContext) -> Iterator[messages.ReadResponse]:
-        with self._cluster.activity.streaming(request.position, rpc.is_active) as stream_id:
-            yield from self._read(request, rpc, stream_id)
+        return self.read(request, cancelled_with(rpc))
+
+    def read(self, request: messages.ReadRequest, ended: Cancellation) -> Iterator[messages.ReadResponse]:
+        with self._cluster.activity.streaming(request.position, lambda: not ended.cancelled) as stream_id:
+            yield from self._read(request, ended, stream_id)
 
     def _read(
-        self, request: messages.ReadRequest, rpc: grpc.ServicerContext, stream_id: str
+        self, request: messages.ReadRequest, ended: Cancellation, stream_id: str
     ) -> Iterator[messages.ReadResponse]:
-        prepared = self._graph(request.graph)
+        prepared = self.prepared(request.graph)
         if request.position:  # After a restart, the workers that have its ops may not be the first to join.
             self._cluster.await_ops(op_types(prepared.graph) - {"_Retval"})
-        ended = cancelled_with(rpc)
         cluster = self._cluster.hold_workers(ended)
         placement = place_pipeline(prepared.pipeline(cluster.factory), cluster.devices)
         warnings = placement.assignment.warnings(request.strict)
@@ -90,13 +93,13 @@ class CoordinatorService(CoordinatorServiceServicer):
             yield first
             yield from responses
         except _wire.WorkerLost:
-            if rpc.is_active():
+            if not ended.cancelled:
                 self._cluster.after_loss(cluster)  # Or the client's next try could meet the same worker.
             raise
 
     @unary_handler
     def Plan(self, request: messages.PlanRequest, rpc: grpc.ServicerContext) -> messages.PlanResponse:
-        prepared, cluster = self._graph(request.graph), self._cluster.require_workers()
+        prepared, cluster = self.prepared(request.graph), self._cluster.require_workers()
         return explain(prepared.checker(cluster.factory), request, cluster.devices, cluster.least_busy())
 
     @streaming_handler
@@ -109,9 +112,12 @@ class CoordinatorService(CoordinatorServiceServicer):
 
     @unary_handler
     def GetStatus(self, request: messages.GetStatusRequest, rpc: grpc.ServicerContext) -> messages.GetStatusResponse:
+        return messages.GetStatusResponse(workers=self.workers(), tensorflow_port=self._tensorflow_port)
+
+    def workers(self) -> list[WorkerInfo]:
         members = self._cluster.snapshot.members
         in_order = sorted(members, key=lambda name: (name.rpartition(":")[0], len(name), name))
-        return messages.GetStatusResponse(workers=[members[name].info for name in in_order])
+        return [members[name].info for name in in_order]
 
     def _run(
         self, request: messages.RunRequest, feeds: Sequence[Packed], ended: Cancellation
@@ -121,7 +127,7 @@ class CoordinatorService(CoordinatorServiceServicer):
     def _session(self, request: messages.RunRequest) -> Session:
         match request.WhichOneof("source"):
             case "graph":
-                return Session(self._graph(request.graph))
+                return Session(self.prepared(request.graph))
             case "graph_id":
                 if graph := self._graphs.get(request.graph_id):
                     return Session(graph)
@@ -135,6 +141,6 @@ class CoordinatorService(CoordinatorServiceServicer):
                 raise Error(StatusCode.ABORTED, cause, "open a new session, and initialise it again")
         raise invalid("the request has no graph", "set graph, graph_id or session")
 
-    def _graph(self, serialized: bytes) -> PreparedGraph:
+    def prepared(self, serialized: bytes) -> PreparedGraph:
         graph_id = digest(serialized)
         return self._graphs.get_or_make(graph_id, lambda: PreparedGraph(serialized, graph_id), len(serialized))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import secrets
 import threading
 from collections.abc import Sequence
+from functools import partial
 
 from grpc import StatusCode
 
@@ -22,9 +23,21 @@ from opmesh_server.serving.server import SILENCE_SECONDS
 
 
 class Session:
-    def __init__(self, graph: PreparedGraph) -> None:
-        self.id, self.graph = secrets.token_hex(16), graph
-        self.closed = Cancellation()
+    """A graph, and the state that it runs on."""
+
+    def __init__(self, graph: PreparedGraph, state: _State | None = None) -> None:
+        self.graph, self._state = graph, state or _State()
+        self.id, self.closed, self.close = self._state.id, self._state.closed, self._state.close
+        self.plan = partial(self._state.plan, graph)
+
+    def with_graph(self, graph: PreparedGraph) -> Session:
+        """Nodes of the same name stand for the same resources."""
+        return Session(graph, self._state)
+
+
+class _State:
+    def __init__(self) -> None:
+        self.id, self.closed = secrets.token_hex(16), Cancellation()
         # A resource stays where it was first placed, even if a worker that joins later would now be preferred.
         self._pins: frozenset[tuple[str, str]] = frozenset()
         self._owners: dict[str, Member] = {}
@@ -33,14 +46,14 @@ class Session:
         self._lock = threading.Lock()
 
     def plan(
-        self, program: Program, cluster: Snapshot, request: RunRequest, feeds: Sequence[Packed]
+        self, graph: PreparedGraph, program: Program, cluster: Snapshot, request: RunRequest, feeds: Sequence[Packed]
     ) -> tuple[Plan, list[str]]:
         with self._lock:
             self.closed.raise_if_cancelled()
             pins = self._surviving_pins(program) if any(m.why_lost for m in self._visited) else self._pins
             is_plain = request.placement == PLACEMENT_DEFAULT
             home = self._home_for(program, cluster, cluster.devices.default if is_plain else cluster.least_busy())
-            plan = self.graph.plan(program, feeds, cluster, pins, None if is_plain else home)
+            plan = graph.plan(program, feeds, cluster, pins, None if is_plain else home)
             warnings = plan.assignment.warnings(request.strict)
             if new := {node: device for node, device in plan.state_holders.items() if node not in self._owners}:
                 self._pins = self._pins.union(new.items())

@@ -29,14 +29,16 @@ def _reporting_errors(rpc: grpc.ServicerContext) -> Iterator[None]:
     except Exception as failure:
         if not rpc.is_active():
             rpc.abort(StatusCode.CANCELLED, "the caller has gone")
-        if isinstance(failure, Error):
-            error = failure
-        elif isinstance(failure, MemoryError | RecursionError):
-            error = limits.exhaustion(failure)
-        else:
-            _log.exception("a call failed unexpectedly")
-            error = Error(StatusCode.INTERNAL, f"opmesh has a fault: {failure!r}", "report it, with the server's log")
-        abort(rpc, error)
+        abort(rpc, as_error(failure))
+
+
+def as_error(failure: Exception) -> Error:
+    if isinstance(failure, Error):
+        return failure
+    if isinstance(failure, MemoryError | RecursionError):
+        return limits.exhaustion(failure)
+    _log.error("a call failed unexpectedly", exc_info=failure)
+    return Error(StatusCode.INTERNAL, f"opmesh has a fault: {failure!r}", "report it, with the server's log")
 
 
 def abort(rpc: grpc.ServicerContext, error: Error) -> NoReturn:

@@ -38,5 +38,8 @@ class TokenGuard(grpc.ServerInterceptor):
             return continuation(handler_call_details)
         cause = "the token is wrong" if offered else "this cluster requires a token"
         error = Error(StatusCode.UNAUTHENTICATED, cause, f"set {TOKEN_VARIABLE} to the cluster's token")
+        if handler_call_details.method.startswith("/tensorflow.") and not offered:
+            remedy = "open a port for them, with --tensorflow-listen or opmesh.local(tensorflow=True), and use that"
+            error = Error(error.code, f"{cause}, which TensorFlow's clients cannot send", remedy)
         # Declared as streaming whatever the method is, so that no message of the caller's is ever read.
         return grpc.stream_stream_rpc_method_handler(lambda requests, rpc: abort(rpc, error))

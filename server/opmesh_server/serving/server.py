@@ -41,11 +41,14 @@ class _ChunkAware(grpc.ServerInterceptor):
 class Server:
     """A gRPC server with the standard health and reflection services."""
 
-    def __init__(self, listen: str, insecure: bool, is_ticket: TicketCheck = lambda method, ticket: False) -> None:
+    def __init__(
+        self, listen: str, insecure: bool, is_ticket: TicketCheck = lambda method, ticket: False, is_open: bool = False
+    ) -> None:
+        """An open one takes neither the cluster's token nor its TLS."""
         limits.read_settings()
         self.host, port = split_address(listen)
-        access = Access.from_environment()
-        require_protection(listen, access, insecure, "could run graphs here and read the workers' data")
+        access = Access() if is_open else Access.from_environment()
+        require_protection(listen, access, insecure, "could run graphs here and read the workers' data", not is_open)
         self.grpc = grpc.server(
             ThreadPoolExecutor(_MAX_CALLS, "rpc"),
             interceptors=[TokenGuard(access, is_ticket), _ChunkAware()] if access.token else [_ChunkAware()],
@@ -60,7 +63,8 @@ class Server:
         except RuntimeError:
             cause = f"cannot listen on {listen}: the port is taken, or the host is not this machine"
             cause += ", or the TLS key does not match its certificate" * access.uses_tls
-            raise Error(StatusCode.UNAVAILABLE, cause, "choose another address with --listen") from None
+            flag = "--tensorflow-listen" if is_open else "--listen"
+            raise Error(StatusCode.UNAVAILABLE, cause, f"choose another address with {flag}") from None
         self._health = health.HealthServicer()
         self._services: Sequence[str] = ()
 
@@ -89,11 +93,12 @@ def split_address(address: str) -> tuple[str, int]:
     return host, int(port)
 
 
-def require_protection(address: str, access: Access, insecure: bool, danger: str) -> None:
+def require_protection(address: str, access: Access, insecure: bool, danger: str, takes_token: bool = True) -> None:
     if not (insecure or access.token or _is_loopback(split_address(address)[0])):
         raise invalid(
             f"anyone who can reach {address} {danger}",
-            f"set {TOKEN_VARIABLE}, listen on 127.0.0.1, or pass --insecure if you trust the network",
+            f"set {TOKEN_VARIABLE}, " * takes_token
+            + "listen on 127.0.0.1, or pass --insecure if you trust the network",
         )
 
 

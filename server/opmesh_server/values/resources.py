@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from opmesh._errors import invalid
 from opmesh_server.values.tensors import Tensor
+
+# A container whose name begins with this belongs to the worker, and not to one session. No name of TensorFlow's does.
+SHARED = "@"
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,25 +46,35 @@ R = TypeVar("R", bound=Resource)
 
 
 class Resources:
-    """One session's resources on one worker."""
+    """One session's resources on one worker, and its way to those in the worker's shared containers."""
 
-    def __init__(self) -> None:
+    def __init__(self, shared: Resources | None = None) -> None:
         self._resources: dict[Handle, Resource] = {}
+        self._shared = shared
         self._lock = threading.Lock()
 
     def find(self, handle: Handle, kind: type[R]) -> R | None:
-        resource = self._resources.get(handle)
+        resource = self._store_for(handle)._resources.get(handle)
         if resource is None or isinstance(resource, kind):
             return resource
         raise invalid(f"'{handle.name}' is a {type(resource).__name__}, not a {kind.__name__}", "give it another name")
 
     def find_or_create(self, handle: Handle, kind: type[R], create: Callable[[], R]) -> R:
-        with self._lock:
+        store = self._store_for(handle)
+        with store._lock:
             resource = self.find(handle, kind)
             if resource is None:
-                resource = self._resources[handle] = create()
+                resource = store._resources[handle] = create()
             return resource
 
     def remove(self, handle: Handle) -> bool:
+        store = self._store_for(handle)
+        with store._lock:
+            return store._resources.pop(handle, None) is not None
+
+    def clear(self, containers: Collection[str]) -> None:
         with self._lock:
-            return self._resources.pop(handle, None) is not None
+            self._resources = {key: kept for key, kept in self._resources.items() if key.container not in containers}
+
+    def _store_for(self, handle: Handle) -> Resources:
+        return self._shared if self._shared and handle.container.startswith(SHARED) else self

@@ -16,6 +16,7 @@ from grpc import StatusCode
 
 from opmesh import _chunks, _wire
 from opmesh._codec import Packed
+from opmesh._errors import Error
 from opmesh.v1 import worker_pb2 as messages
 from opmesh.v1.coordinator_pb2 import ReadResponse, Span
 from opmesh.v1.worker_pb2_grpc import WorkerServiceServicer
@@ -67,7 +68,8 @@ class WorkerService(WorkerServiceServicer):
         self._data_roots = data_roots
         self._name = ""
         self._partitions, self._pipelines = Cache[Schedule](), Cache[_Pipeline]()
-        self._sessions: defaultdict[str, Resources] = defaultdict(Resources)
+        self._shared = Resources()
+        self._sessions: defaultdict[str, Resources] = defaultdict(lambda: Resources(self._shared))
         self._mailboxes = Mailboxes()
         self.handovers = Handovers()
         self.reporter = Reporter()
@@ -84,6 +86,7 @@ class WorkerService(WorkerServiceServicer):
         self._is_member.clear()
         with self._lock:
             self._sessions.clear()
+            self._shared = Resources()
 
     @streaming_handler
     def RunPartition(
@@ -130,6 +133,13 @@ class WorkerService(WorkerServiceServicer):
         with self._lock:
             self._sessions.pop(request.session, None)
         return messages.ReleaseSessionResponse()
+
+    @unary_handler
+    def ClearContainers(
+        self, request: messages.ClearContainersRequest, rpc: grpc.ServicerContext
+    ) -> messages.ClearContainersResponse:
+        self._shared.clear(set(request.containers))
+        return messages.ClearContainersResponse()
 
     @streaming_handler
     def LeadStream(self, request: messages.LeadStreamRequest, rpc: grpc.ServicerContext) -> Iterator[ReadResponse]:

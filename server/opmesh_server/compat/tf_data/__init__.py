@@ -1,0 +1,1 @@
+"""Serves the tf.data service's clients. `docs/tensorflow.md` says what they get."""
