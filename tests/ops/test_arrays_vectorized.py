@@ -9,7 +9,9 @@ from opmesh_server.ops.core.context import Context
 from opmesh_server.ops.core.spec import Spec
 from opmesh_server.runtime.vectorizer import BlockFunction
 from opmesh_server.values.rows import Rows
+from tests.support import model_cases
 from tests.support.array_cases import CASES
+from tests.support.maths_cases import Draw
 from tests.support.ops import check_vectorized, op_program
 
 INTRICATE = ("StridedSlice", "Slice", "GatherV2", "GatherNd")
@@ -20,6 +22,14 @@ def test_block_equals_elements(op_type):
     for seed in range(60 if op_type in INTRICATE else 10):
         case = CASES[op_type](seed)
         check_vectorized(op_type, [case.element(number)[0] for number in range(3)], **case.attrs)
+
+
+@pytest.mark.parametrize("op_type", sorted({case.op_type for case in model_cases.CASES}))
+def test_block_equals_elements_for_the_ops_of_models(op_type):
+    for seed, case in enumerate(model_cases.CASES):
+        if case.op_type == op_type:
+            draw = Draw(DType.float32, seed)
+            check_vectorized(op_type, [case.inputs(draw) for _ in range(3)], **case.attrs)
 
 
 @pytest.mark.parametrize("shape", [(None, 2), (3,)])

@@ -13,8 +13,12 @@ from tensorflow.python.framework import op_def_registry
 from opmesh._attrs import ShapeAttr
 from opmesh._dtypes import DType
 from opmesh._errors import Error
+from opmesh_server.catalog import FACTORY
+from opmesh_server.graph.model import Node
 from opmesh_server.values.tensors import is_tensor
+from tests.support import model_cases
 from tests.support.array_cases import CASES, sample
+from tests.support.maths_cases import Draw
 from tests.support.ops import assert_same, run_op
 from tests.support.stateful import Session
 
@@ -224,3 +228,28 @@ def test_tables(keys, values):
                 ("LookupTableSizeV2", []),
             )
             twins.run(op_type, handle, *inputs)
+
+
+@pytest.mark.parametrize(("keys", "values"), [(object, np.int64), (np.int64, object)])
+def test_mutable_tables(keys, values):
+    dtypes = {"key_dtype": DType.from_numpy(np.dtype(keys)), "value_dtype": DType.from_numpy(np.dtype(values))}
+    for seed in range(10):
+        rng, twins = np.random.default_rng(seed), Twins()
+        (handle,) = twins.run("MutableHashTableV2", shared_name=uuid.uuid4().hex, **dtypes)
+        for _ in range(12):
+            shape = pick(rng, (), (0,), (3,), (2, 2), (20,))
+            filling = pick(rng, "LookupTableImportV2", "LookupTableInsertV2", "LookupTableInsertV2")
+            twins.run(filling, handle, sample(rng, shape, keys), sample(rng, pick(rng, shape, shape, (2,)), values))
+            twins.run("LookupTableRemoveV2", handle, sample(rng, (2,), keys))
+            twins.run("LookupTableFindV2", handle, sample(rng, (9,), keys), sample(rng, pick(rng, (), (9,)), values))
+            twins.run("LookupTableSizeV2", handle)
+
+
+@pytest.mark.parametrize("op_type", sorted({case.op_type for case in model_cases.CASES}))
+def test_ops_of_models(op_type):
+    theirs, ours = op_def_registry.get(op_type), FACTORY.create(Node("op", op_type)).definition.signature
+    assert [port.name for port in ours.inputs] == [arg.name for arg in theirs.input_arg]
+    assert [port.name for port in ours.outputs] == [arg.name for arg in theirs.output_arg]
+    for seed, case in enumerate(model_cases.CASES):
+        if case.op_type == op_type:
+            compare(op_type, case.inputs(Draw(DType.float32, seed)), case.attrs)

@@ -214,3 +214,25 @@ def test_table_from_text_file(text, key_index, value_index, vocab_size, tmp_path
         return [table.lookup(tf.constant(["a", "b", "a\t1"])), tf.io.read_file(str(tmp_path / "a"))]
 
     assert_same_outputs(build)
+
+
+@pytest.mark.parametrize("compression", ["", "GZIP"])
+@pytest.mark.parametrize(("header", "footer"), [(0, 0), (3, 0), (4, 8)])
+def test_fixed_length_records(tmp_path, compression, header, footer):
+    for name, count in (("a", 700), ("b", 0), ("c", 2)):
+        content = random.Random(count).randbytes(header + 5 * count + footer)
+        (tmp_path / name).write_bytes(gzip.compress(content) if compression else content)
+    names = [str(tmp_path / name) for name in "abc"]
+    assert_same_elements(tf.data.FixedLengthRecordDataset(names, 5, header, footer, compression_type=compression))
+
+
+def test_the_ready_made_pipelines(tmp_path):
+    for part in range(3):
+        (tmp_path / f"{part}.csv").write_text("n,word\n" + "".join(f"{part}{n},w{n}\n" for n in range(4 + part)))
+        (tmp_path / f"{part}.rec").write_bytes(tfrecords([example(n=[part * n]) for n in range(5)]))
+    made, features = tf.data.experimental, {"n": tf.io.FixedLenFeature([], tf.int64)}
+    settings = {"batch_size": 4, "num_epochs": 2, "shuffle_seed": 1}
+    assert_same_elements(made.make_csv_dataset(f"{tmp_path}/*.csv", label_name="n", shuffle=False, **settings))
+    assert_same_elements(made.make_batched_features_dataset(f"{tmp_path}/*.rec", features=features, **settings))
+    files = tf.data.Dataset.list_files(f"{tmp_path}/*.csv", seed=1)
+    assert_same_elements(tf.data.TextLineDataset(files, num_parallel_reads=2))

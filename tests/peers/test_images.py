@@ -1,5 +1,7 @@
 """Convolution and pooling against TensorFlow's. Its CPU kernels refuse NCHW, so that is compared through transposes."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -35,11 +37,35 @@ def test_declaration(op_type):
     assert ours.attrs.keys() == {attr.name for attr in theirs.attr} - {"use_cudnn_on_gpu"}
 
 
-@pytest.mark.parametrize("op_type", DEFINITIONS)
+@pytest.mark.parametrize("op_type", ["Conv2D", "DepthwiseConv2dNative", "MaxPool", "AvgPool"])
 def test_seeded_inputs(op_type):
     for dtype in DEFINITIONS[op_type].attrs["T"].allowed:
         for seed in range(90 if dtype.name == "float32" else 9):
             assert compare(op_type, *window_case(op_type, seed, dtype.numpy)), (dtype, seed)
+
+
+@pytest.mark.parametrize("op_type", ["Conv2D", "DepthwiseConv2dNative", "MaxPool", "AvgPool"])
+def test_gradients(op_type):
+    for seed in range(24):
+        inputs, attrs = window_case(op_type, seed)
+        (output,) = run_op(op_type, *inputs, **attrs)
+        gradient = np.random.default_rng(seed).integers(-2, 3, output.shape).astype(np.float32)
+        sizes = [np.int32(x.shape) for x in inputs]
+        calls = {
+            "MaxPool": {"Grad": [inputs[0], output, gradient]},
+            "AvgPool": {"Grad": [sizes[0], gradient]},
+        }.get(op_type) or {
+            "BackpropInput": [sizes[0], inputs[1], gradient],
+            "BackpropFilter": [inputs[0], sizes[1], gradient],
+        }
+        for suffix, arguments in calls.items():
+            (actual,) = run_op(op_type + suffix, *arguments, **attrs)
+            if len(inputs) == 2:  # TensorFlow lacks groups and dilations here, but a linear op fixes its gradient.
+                own = inputs[suffix == "BackpropFilter"]
+                assert (actual * own).sum() == (output * gradient).sum(), (seed, suffix)
+            with suppress(tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+                function = getattr(tf.raw_ops, op_type + suffix).__wrapped__
+                assert_same(actual, function(*map(tf.constant, arguments), **attrs).numpy())
 
 
 def test_bias_add():

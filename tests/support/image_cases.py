@@ -19,6 +19,9 @@ def window_case(op_type, seed, dtype=np.float32):
     if op_type == "Conv2D":
         inputs.append(rng.integers(-2, 3, (*taps, depth, groups * width)).astype(dtype))
         attrs["dilations"] = [1, *draw(1, 2, 2), 1]
+    elif op_type == "DepthwiseConv2dNative":
+        inputs.append(rng.integers(-2, 3, (*taps, groups * depth, width)).astype(dtype))
+        attrs["strides"][2] = attrs["strides"][1]  # TensorFlow's kernel takes only equal ones.
     else:
         attrs["ksize"] = [1, *taps, 1]
     if attrs["padding"] == "EXPLICIT":

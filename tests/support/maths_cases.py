@@ -10,7 +10,10 @@ from opmesh_server.ops import maths
 from opmesh_server.ops.core.signature import NUMBERS
 
 DEFINITIONS = {definition.type: definition for definition in maths.OPS}
-GRADIENTS = ("ReciprocalGrad", "ReluGrad", "RsqrtGrad", "SigmoidGrad", "SqrtGrad", "TanhGrad")
+GRADIENTS = (
+    *("ReciprocalGrad", "RsqrtGrad", "SigmoidGrad", "SqrtGrad", "TanhGrad"),
+    *("EluGrad", "LeakyReluGrad", "ReluGrad", "Relu6Grad", "SeluGrad", "SoftplusGrad", "SoftsignGrad"),
+)
 
 
 def edge_values(dtype):
@@ -54,6 +57,14 @@ class Draw:
     def whole(self, low, high, *shape):
         return self.indices(low, high, *shape).astype(self.dtype.numpy)
 
+    def sparse(self, *shape, count=4):
+        """Indices in row order, values and the dense shape."""
+        cells = np.sort(self.rng.choice(np.prod(shape), count, replace=False))
+        return [np.stack(np.unravel_index(cells, shape), 1), self(count), np.array(shape)]
+
+    def invertible(self, *shape):
+        return self(*shape) + 9 * np.eye(shape[-1], dtype=self.dtype.numpy)
+
     def sorted(self, *shape):
         return np.sort(self(*shape).astype(np.float64)).astype(self.dtype.numpy)
 
@@ -66,7 +77,7 @@ class Case(NamedTuple):
     @property
     def dtypes(self):
         attrs = DEFINITIONS[self.op_type].attrs
-        types = next((attrs[name] for name in ("T", "SrcT", "Ta") if name in attrs), None)
+        types = next((attrs[name] for name in ("T", "SrcT", "Ta", "Treal", "Tcomplex") if name in attrs), None)
         if self.op_type == "Range":
             types = attrs["Tidx"]
         usual = NUMBERS.allowed | {DType.bool, DType.string}
@@ -210,6 +221,38 @@ CASES = [
         " ".join(f"{op_type}WithNumSegments" for op_type in SPARSE_SEGMENTS.split()),
         lambda d: [d(3, 2), d.indices(0, 3, 4), d.rising(4, 4), d.indices(4, 6)],
         lambda d: [d(3), ints(1), ints(2), np.int32(2)],
+    ),
+    *cases(
+        " ".join(f"{op_type}Grad{version}" for op_type in SPARSE_SEGMENTS.split() for version in ("", "V2")),
+        lambda d: [d(3, 2), d.indices(0, 4, 5), d.rising(3, 5), np.int32(4)],
+        lambda d: [d(1), ints(4), ints(0), np.int32(4)],
+    ),
+    *cases("SparseTensorDenseMatMul", lambda d: [*d.sparse(3, 4), d(4, 2)], lambda d: [*d.sparse(3, 4), d(3, 2)]),
+    *cases("SparseTensorDenseMatMul", lambda d: [*d.sparse(3, 4), d(2, 3)], adjoint_a=True, adjoint_b=True),
+    *cases("SparseReduceSum", *(lambda d, a=a: [*d.sparse(2, 3, 2), a] for a in (ints(-1, 0), ints(0, 1, 2), ints(3)))),
+    *cases("SparseReduceSum", lambda d: [*d.sparse(2, 3), np.int32(0)], keep_dims=True),
+    *cases("SparseTensorDenseAdd", lambda d: [*d.sparse(2, 3), d(2, 3)], lambda d: [*d.sparse(2, 3), d(3)]),
+    *cases(
+        "SparseDenseCwiseAdd SparseDenseCwiseMul SparseDenseCwiseDiv",
+        lambda d: [*d.sparse(2, 3), d.whole(1, 5, 3)],
+        lambda d: [*d.sparse(2, 3), d(2)],
+    ),
+    *cases(
+        "SparseBincount",
+        lambda d: [d.sparse(2, 3)[0], d.indices(0, 4, 4), np.int64([2, 3]), np.int32(3), d(4)],
+        lambda d: [d.sparse(5)[0], d.indices(0, 4, 4), np.int64([5]), np.int32(3), d(0)],
+    ),
+    *cases("RaggedBincount", lambda d: [np.int64([0, 3, 3, 5]), d.indices(0, 4, 5), np.int32(3), d(5)]),
+    *cases("RaggedBincount", lambda d: [np.int64([0, 5]), d.indices(0, 3, 5), np.int32(3), d(0)], binary_output=True),
+    *cases("MatrixInverse MatrixDeterminant", lambda d: [d.invertible(2, 3, 3)], lambda d: [d(2, 3)], lambda d: [d(2)]),
+    *cases("MatrixInverse", lambda d: [d.invertible(2, 2)], lambda d: [d(2, 2) * 0], adjoint=True),
+    *cases("MatrixSolve", lambda d: [d.invertible(2, 3, 3), d(2, 3, 1)], lambda d: [d.invertible(2, 2), d(3, 1)]),
+    *cases("FFT IFFT", lambda d: [d(2, 4)], lambda d: [d(0)]),
+    *cases("RFFT", lambda d: [d(2, 5), ints(4)], lambda d: [d(2), ints(4)], Tcomplex=_OTHER_HALF.get),
+    *cases(
+        "IRFFT",
+        *(lambda d, n=n: [(d(2, 3) + 1j * d(2, 3)).astype(_OTHER_HALF[d.dtype].numpy), ints(n)] for n in (4, 5, 6)),
+        Treal=lambda dtype: dtype,
     ),
 ]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from opmesh._dtypes import DType, format_shape
-from opmesh._errors import Error, invalid
+from opmesh._errors import Error, invalid, unimplemented
 from opmesh_server.data.cursor import Cursor
 from opmesh_server.data.dataset import (
     MAX_BLOCK_ROWS,
@@ -19,6 +19,8 @@ from opmesh_server.data.dataset import (
 )
 from opmesh_server.data.functions import ElementFunction, link_element_function
 from opmesh_server.data.map import FUNCTION_ATTRS, FUNCTION_INPUTS, Map, verify_map, with_function
+from opmesh_server.data.unbatch import Unbatch
+from opmesh_server.ops.arrays.common import vector_items
 from opmesh_server.ops.core.definition import Operator
 from opmesh_server.values import limits
 from opmesh_server.values.block import Block, Column
@@ -54,6 +56,15 @@ class MapAndBatch(Batch):
         super().__init__(op, *arguments)
         self.batched = Map(part_of(op, "map"), function, *arguments)
         self.batched.is_elementwise = self.batched.has_own_node = False
+
+
+class Rebatch(Batch):
+    def __init__(self, op: Operator, source: Dataset, sizes: Value, drop_remainder: Value) -> None:
+        if len(set(vector_items(sizes, "batch_sizes", allow_scalar=True))) != 1:
+            raise unimplemented(f"it cycles through the batch sizes {sizes.tolist()}", "give it one size")
+        super().__init__(op, source, sizes.flat[0], drop_remainder)
+        self.batched = Unbatch(part_of(op, "unbatch"), source)
+        self.batched.is_elementwise = False  # It has no node of its own to send to other workers.
 
 
 class _BatchIterator(DatasetIterator):
@@ -151,5 +162,6 @@ OPS = (
         link=link_element_function("f"),
         verify=verify_map,
     ),
+    dataset_op("RebatchDatasetV2", "input_dataset: variant, batch_size: int64, drop_remainder: bool", made_by(Rebatch)),
     dataset_op("ZipDataset", "input_datasets: N * variant", made_by(Zip), {"N": int}, verify=verify_zip),
 )

@@ -6,7 +6,7 @@ import numpy as np
 from grpc import StatusCode
 
 from opmesh._errors import Error, invalid
-from opmesh_server.data.batch import Batch, Zip
+from opmesh_server.data.batch import Batch, Rebatch, Zip
 from opmesh_server.data.buffered.cache import Cache
 from opmesh_server.data.buffered.shuffle import Shuffle
 from opmesh_server.data.buffered.windows import Window
@@ -77,7 +77,7 @@ def _from_inputs(dataset: Dataset, counts: list[int]) -> int | None:
             return min(counts)
         case Concatenate():
             return sum(counts)
-        case Batch():
+        case Batch() if not isinstance(dataset, Rebatch):
             return _windows(count, dataset.batch_size if dataset.drops_remainder else 1, dataset.batch_size)
         case Window():
             return _windows(count, dataset.span if dataset.drops_remainder else 1, dataset.shift)

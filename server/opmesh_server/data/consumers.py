@@ -20,7 +20,9 @@ from opmesh_server.ops.core.definition import Effect, Kernel, OpDef, Operator
 from opmesh_server.ops.core.draws import fresh_seed
 from opmesh_server.ops.core.shapes import scalar_item, scalar_shapes, unknown_shapes
 from opmesh_server.ops.core.vectorizing import PerElement
+from opmesh_server.ops.optionals import OptionalValue
 from opmesh_server.ops.state.handles import handle_of, resource_op
+from opmesh_server.values.mutable_tables import MutableHashTable
 from opmesh_server.values.resources import Handle, Recipe, Resource
 from opmesh_server.values.strings import Strings
 from opmesh_server.values.tensors import Value
@@ -31,17 +33,23 @@ _READ_AHEAD = 256
 _ONE_DATASET_EACH = PerElement(because="each element is a dataset of its own")
 
 
-def _captures_variable(dataset: Dataset) -> bool:
+def _captures_state(dataset: Dataset) -> bool:
     find = current_context().resources.find
     handles = (value for value in dataset.arguments if isinstance(value, Handle))
     found = (find(handle, Resource) for handle in handles)  # type: ignore[type-abstract]
-    return any(isinstance(resource, Variable) for resource in found) or any(map(_captures_variable, dataset.inputs))
+    return any(isinstance(each, Variable | MutableHashTable) for each in found) or any(
+        map(_captures_state, dataset.inputs)
+    )
 
 
 def _open(dataset: Dataset, lockstep: bool = False) -> tuple[DatasetIterator, int]:
     """An iterator, and how many elements may be read from it at once."""
     scope = Scope(lockstep or dataset.effect is Effect.WRITES, fresh_seed() if dataset.is_random else 0)
     return scope.open(dataset), 1 if scope.lockstep else _READ_AHEAD
+
+
+class _EndOfDataset(Error):
+    """Unlike an element's own error with the same code."""
 
 
 class SessionIterator(Resource):
@@ -61,7 +69,7 @@ class SessionIterator(Resource):
         require_dtypes("the dataset gives", dataset.dtypes, self.dtypes)
         with self._lock:
             # A variable may be assigned between two runs, so nothing that reads one is computed early.
-            self._iterator, self._read_ahead = _open(dataset, _captures_variable(dataset))
+            self._iterator, self._read_ahead = _open(dataset, _captures_state(dataset))
             self._ahead = iter(())
 
     def start_once(self, make: Callable[[], Dataset]) -> None:
@@ -77,7 +85,7 @@ class SessionIterator(Resource):
                 return element
             block = self._iterator.read(self._read_ahead)
             if block is None:
-                raise Error(StatusCode.OUT_OF_RANGE, "the iterator is at the end of its dataset")
+                raise _EndOfDataset(StatusCode.OUT_OF_RANGE, "the iterator is at the end of its dataset")
             self._ahead = map(block.element, range(1, block.size))
             return block.element(0)
 
@@ -133,6 +141,13 @@ def _get_next(op: Operator, handle: Handle) -> list[Value]:
     iterator = _find(handle)
     require_dtypes("the iterator gives", iterator.dtypes, op.attrs["output_types"])
     return iterator.next()
+
+
+def _get_next_if_any(op: Operator, handle: Handle) -> OptionalValue:
+    try:
+        return OptionalValue(_get_next(op, handle), op.attrs["output_types"])
+    except _EndOfDataset:
+        return OptionalValue()
 
 
 def _delete(op: Operator, handle: Handle, deleter: Value) -> None:
@@ -218,6 +233,13 @@ OPS = (
             effect=Effect.WRITES,
         )
         for op_type in ("IteratorGetNext", "IteratorGetNextSync")
+    ),
+    replace(
+        resource_op(
+            "IteratorGetNextAsOptional", "iterator: resource", "optional: variant", _get_next_if_any, output_types=tuple
+        ),
+        effect=Effect.WRITES,
+        is_portable=False,
     ),
     resource_op("IteratorToStringHandle", "resource_handle: resource", "string_handle: string", _to_string),
     *(

@@ -153,9 +153,39 @@ class OneElement(_OfTensors):
         return Block(1, [rows.spread(component, 1) for component in self.arguments])
 
 
+class Listed(Indexed):
+    """Its inputs are the components of one element after another."""
+
+    @property
+    def dtypes(self) -> tuple[DType, ...]:
+        return tuple(self.op.attrs["output_types"])
+
+    @property
+    def size(self) -> int:
+        return len(self.arguments) // len(self.dtypes)
+
+    def block(self, start: int, limit: int) -> Block:
+        width = len(self.dtypes)
+        elements = [self.arguments[at * width : (at + 1) * width] for at in range(start, min(start + limit, self.size))]
+        return Block.from_groups(rows.from_elements(elements))
+
+
+def verify_list(op: Operator) -> None:
+    given, each = op.attrs["Tinput_types"], op.attrs["output_types"]
+    if not given or not each or given != each * (len(given) // len(each)):
+        raise invalid(f"its inputs are not elements of {list(each)}", "give the components of one or more")
+
+
 SLICES = dataset_op("TensorSliceDataset", "components: *Toutput_types", made_by(TensorSlices), {"Toutput_types": tuple})
 
 OPS = (
+    dataset_op(
+        "ListDataset",
+        "tensors: *Tinput_types",
+        made_by(Listed),
+        {"Tinput_types": tuple, "output_types": tuple},
+        verify=verify_list,
+    ),
     dataset_op(
         "RangeDataset",
         "start: int64, stop: int64, step: int64",

@@ -15,18 +15,33 @@ from opmesh.proto import AttrValue
 from opmesh_server.graph.model import Edge, Node
 
 _VARIABLES = ("Variable", "VariableV2")
-_DENSE_UPDATES = {
+# How many variables each optimiser's step changes. They are its first inputs.
+_OPTIMIZERS = {
+    f"{kind}Apply{name}": count
+    for count, names in (
+        (2, "Adagrad AdagradV2 Momentum"),
+        (3, "Adadelta Adam Ftrl FtrlV2 RMSProp"),
+        (4, "CenteredRMSProp"),
+    )
+    for name in names.split()
+    for kind in ("", "Sparse")
+}
+_UPDATES = {
     "AssignAdd": "AssignAddVariableOp",
     "AssignSub": "AssignSubVariableOp",
     "ApplyGradientDescent": "ResourceApplyGradientDescent",
+    **{op: f"Resource{op}" for op in _OPTIMIZERS},
 }
 _WRITERS = {
     "Assign": "AssignVariableOp",
-    **_DENSE_UPDATES,
+    **_UPDATES,
     **{f"Scatter{how}": f"ResourceScatter{how}" for how in ("Update", "Add", "Sub", "Mul", "Div", "Min", "Max")},
 }
 _CARRIERS = ("RefEnter", "RefIdentity", "RefSwitch")
-_TABLE_OPS = ("HashTable", "InitializeTable", "InitializeTableFromTextFile", "LookupTableFind", "LookupTableSize")
+_TABLE_OPS = (
+    *("HashTable", "MutableHashTable", "InitializeTable", "InitializeTableFromTextFile"),
+    *(f"LookupTable{verb}" for verb in ("Export", "Find", "Import", "Insert", "Size")),
+)
 _RENAMED = {
     **{f"Ref{op}": op for op in ("Enter", "Exit", "Identity", "Merge", "NextIteration", "Switch")},
     **{op: f"{op}V2" for op in _TABLE_OPS},
@@ -61,7 +76,8 @@ class _Rewriter:
         after = tuple(self._handle(Edge(name)).node if name in self._dtypes else name for name in node.control_inputs)
         takes_reference = bool(node.inputs) and node.inputs[0].node in self._dtypes
         takes_reference &= node.name in self._dtypes or node.op == "IsVariableInitialized"
-        inputs = [self._handle(node.inputs[0])] if takes_reference else []
+        references = node.inputs[: _OPTIMIZERS.get(node.op, 1)] if takes_reference else ()
+        inputs = [self._handle(edge) if edge.node in self._dtypes else edge for edge in references]
         for edge in node.inputs[len(inputs) :]:
             if reference := self._to_read_afresh(edge, node):
                 read = self._read(f"{node.name}/_read_{len(inputs)}", reference, after)
@@ -87,7 +103,7 @@ class _Rewriter:
             yield replace(node, name=handle, op="VarHandleOp", attrs=attrs)
             return
         after = node.control_inputs
-        if node.op in _DENSE_UPDATES:  # For a variable without a value, a read fails with the old op's code.
+        if node.op in _UPDATES:  # For a variable without a value, a read fails with the old op's code.
             yield Node(f"{node.name}/_old", "ReadVariableOp", node.inputs[:1], after, self._typed(node.name))
             after = (f"{node.name}/_old",)
         attrs = {"validate_shape": AttrValue(b=True), **node.attrs, **self._typed(node.name)}

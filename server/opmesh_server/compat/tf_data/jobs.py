@@ -133,7 +133,7 @@ def _require_served(request: JobRequest) -> None:
         JobRequest.SHARDING_UNSPECIFIED,
         JobRequest.SHARDING_DYNAMIC,
     ):
-        cause = "static sharding (FILE, DATA, FILE_OR_DATA, HINT) ties shards to a fixed set of workers, and ours may change"
+        cause = "static sharding (FILE, DATA, FILE_OR_DATA, HINT) needs a fixed set of workers, and ours may change"
         raise unimplemented(cause, "use ShardingPolicy.DYNAMIC")
     if request.HasField("num_consumers"):
         raise unimplemented("opmesh does not serve coordinated reads", "leave out num_consumers and consumer_index")

@@ -31,7 +31,7 @@ class Interleave(Mapping):
         self.cycle_length = self.positive_setting("cycle_length") if is_given else _DEFAULT_CYCLE_LENGTH
         self.block_length = self.positive_setting("block_length")
         # TensorFlow's parallel forms count an error as one of a turn's elements, and the plain one does not.
-        self.counts_errors = bool(self.given("num_parallel_calls"))
+        self.counts_errors = op.node.op != "InterleaveDataset"
 
     def iterator(self, scope: Scope) -> DatasetIterator:
         return _InterleaveIterator(self, scope)
@@ -142,6 +142,8 @@ OPS = tuple(
     )
     for op_type, tuning in (
         ("InterleaveDataset", ""),
+        ("ParallelInterleaveDataset", f"sloppy: bool, {_PREFETCHING}"),
+        ("LegacyParallelInterleaveDatasetV2", _PREFETCHING),
         ("ParallelInterleaveDatasetV2", "num_parallel_calls: int64"),
         ("ParallelInterleaveDatasetV3", "num_parallel_calls: int64"),
         ("ParallelInterleaveDatasetV4", f"{_PREFETCHING}, num_parallel_calls: int64"),

@@ -42,18 +42,19 @@ class Shuffle(Dataset):
         super().__init__(op, *arguments)
         is_whole = self.setting("buffer_size") == _WHOLE_INPUT
         self.buffer_size = 1 << 62 if is_whole else min(self.positive_setting("buffer_size"), 1 << 62)
-        self._seeds = self.setting("seed"), self.setting("seed2")
 
     def iterator(self, scope: Scope) -> DatasetIterator:
         return _ShuffleIterator(self, scope)
 
-    def generator(self, scope: Scope) -> Philox:
-        reshuffles = self.op.attrs["reshuffle_each_iteration"]
-        if not any(self._seeds):
-            dice = (scope if reshuffles else scope.in_epoch(0)).dice(self)
-            return Philox.seeded(mix(dice.seed, dice.place), 0)
-        generator = Philox.seeded(*self._seeds)
-        return Philox.seeded(*generator.words(2, 2 * scope.epoch)[0].tolist()) if reshuffles else generator
+
+def seeded_generator(dataset: Dataset, scope: Scope, differs_by_epoch: bool) -> Philox:
+    """For a dataset with the inputs `seed` and `seed2`. If both are 0, the stream's seed is used."""
+    seeds = dataset.setting("seed"), dataset.setting("seed2")
+    if not any(seeds):
+        dice = (scope if differs_by_epoch else scope.in_epoch(0)).dice(dataset)
+        return Philox.seeded(mix(dice.seed, dice.place), 0)
+    generator = Philox.seeded(*seeds)
+    return Philox.seeded(*generator.words(2, 2 * scope.epoch)[0].tolist()) if differs_by_epoch else generator
 
 
 class ShuffleAndRepeat(Dataset):
@@ -86,7 +87,8 @@ class _ShuffleIterator(DatasetIterator):
     def __init__(self, dataset: Shuffle, scope: Scope) -> None:
         self._cursor = Cursor(dataset, scope.open(dataset.inputs[0]))
         super().__init__(dataset, self._cursor)
-        self._size, self._generator, self._lockstep = dataset.buffer_size, dataset.generator(scope), scope.lockstep
+        self._size, self._lockstep = dataset.buffer_size, scope.lockstep
+        self._generator = seeded_generator(dataset, scope, dataset.op.attrs["reshuffle_each_iteration"])
         self._buffer: Block | None = None
         self._arrivals: Indices = np.empty(0, np.int64)  # Where in the input each of the buffer's elements was.
         self._ready: Block | None = None

@@ -1,18 +1,22 @@
 """Ops that measure tensors or move their elements, whatever the dtype."""
 
 from opmesh_server.ops.arrays import (
+    diagonals,
     filling,
     gathering,
     joining,
     measuring,
     padding,
     ragged,
+    ragged_rows,
     reordering,
     reshaping,
     scattering,
     selecting,
+    shape_arithmetic,
     slicing,
     sparse,
+    tiling,
 )
 
 _MODULES = (
@@ -26,7 +30,11 @@ _MODULES = (
     selecting,
     filling,
     padding,
+    tiling,
+    diagonals,
+    shape_arithmetic,
     ragged,
+    ragged_rows,
     sparse,
 )
 OPS = tuple(op for module in _MODULES for op in module.OPS)

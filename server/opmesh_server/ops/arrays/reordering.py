@@ -8,7 +8,7 @@ import numpy as np
 
 from opmesh._dtypes import Shape
 from opmesh._errors import invalid
-from opmesh_server.ops.arrays.common import blockwise, unknown_sizes, vector_items
+from opmesh_server.ops.arrays.common import blockwise, checked_indices, unknown_sizes, vector_items
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
 from opmesh_server.ops.core.lowering import moving
 from opmesh_server.ops.core.shapes import normalize_axis, same_as
@@ -48,6 +48,22 @@ def create_reverse(op: Operator, lead: int = 0) -> Kernel:
     return reverse
 
 
+def create_reverse_sequence(op: Operator, lead: int = 0) -> Kernel:
+    batch_axis, axis = op.attrs["batch_dim"] + lead, op.attrs["seq_dim"] + lead
+
+    def reverse(x: Tensor, lengths: Tensor) -> Tensor:
+        if batch_axis == axis or not lead <= min(batch_axis, axis) <= max(batch_axis, axis) < x.ndim:
+            raise invalid("its batch_dim and seq_dim do not suit its input", f"name two of its {x.ndim - lead} axes")
+        if lengths.shape[lead:] != (x.shape[batch_axis],):
+            raise invalid(f"its lengths do not suit a batch of {x.shape[batch_axis]}", "give one for each sequence")
+        ends, steps = checked_indices(lengths, x.shape[axis] + 1)[..., None], np.arange(x.shape[axis])
+        order = np.where(steps < ends, ends - 1 - steps, steps)
+        order = np.moveaxis(order[(..., *[None] * (x.ndim - order.ndim))], (lead, lead + 1), (batch_axis, axis))
+        return rearrange(lambda array: np.take_along_axis(array, order, axis), x)
+
+    return reverse
+
+
 def create_roll(op: Operator, lead: int = 0) -> Kernel:
     def roll(x: Tensor, shift: Tensor, axis: Tensor) -> Tensor:
         if x.ndim == lead:
@@ -80,6 +96,15 @@ OPS = (
         infer_shape=same_as("tensor"),
         vectorize=blockwise(create_reverse, "axis"),
         lower=moving("tensor"),
+    ),
+    OpDef(
+        "ReverseSequence",
+        "input: T, seq_lengths: Tlen",
+        "output: T",
+        attrs={"seq_dim": int, "batch_dim": 0, "T": TENSORS, "Tlen": INDICES},
+        create=create_reverse_sequence,
+        infer_shape=same_as("input"),
+        vectorize=blockwise(create_reverse_sequence),
     ),
     OpDef(
         "Roll",

@@ -15,11 +15,21 @@ import numpy as np
 
 from opmesh._dtypes import Shape, format_shape
 from opmesh._errors import Error, invalid
-from opmesh_server.ops.arrays.common import checked_indices, element_count, take, unknown_sizes, vector_items
+from opmesh_server.ops.arrays.common import (
+    blockwise,
+    checked_indices,
+    element_count,
+    merged,
+    shape_held_by,
+    sizes_in,
+    take,
+    unknown_sizes,
+    vector_items,
+)
 from opmesh_server.ops.core.costs import by_outputs
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
 from opmesh_server.ops.core.lowering import Moved, Row, moving
-from opmesh_server.ops.core.signature import INDICES, TENSORS, Types
+from opmesh_server.ops.core.signature import INDICES, NUMBERS, TENSORS, Types
 from opmesh_server.ops.core.vectorizing import Vectorized
 from opmesh_server.values import rows
 from opmesh_server.values.rows import BlockValue, Group, Groups, Rows
@@ -98,6 +108,17 @@ def lower_strided_slice(op: Operator) -> Row | Moved:
     _, begin, end, strides = op.inputs
     picks_row = _Masks.of(op) == _ONE_ROW and begin.shape == end.shape == strides.shape == (1,) and strides.value == 1
     return Row(counts_from_end=True) if picks_row else Moved([0])
+
+
+def create_slice_gradient(op: Operator, lead: int = 0) -> Kernel:
+    def unslice(shape: Tensor, begin: Tensor, end: Tensor, strides: Tensor, gradient: Tensor) -> Tensor:
+        result = np.zeros(gradient.shape[:lead] + sizes_in(shape, "shape"), gradient.dtype)
+        index = (*[_WHOLE] * lead, *_Masks.of(op).read(begin, end, strides))
+        merged(result[index].shape, gradient.shape)
+        result[index] = gradient
+        return result
+
+    return unslice
 
 
 def infer_strided_slice(op: Operator) -> Sequence[Shape]:
@@ -232,6 +253,15 @@ OPS = (
         infer_shape=infer_strided_slice,
         vectorize=Vectorized(lambda op: partial(_on_block, _Masks.of(op).to_index), shared=("strides",)),
         lower=lower_strided_slice,
+    ),
+    OpDef(
+        "StridedSliceGrad",
+        "shape: Index, begin: Index, end: Index, strides: Index, dy: T",
+        "output: T",
+        attrs={"T": NUMBERS, "Index": INDICES, **dict.fromkeys(_Masks._fields, 0)},
+        create=create_slice_gradient,
+        infer_shape=lambda op: [shape_held_by(op.inputs[0], "shape")],
+        vectorize=blockwise(create_slice_gradient, "shape", "begin", "end", "strides"),
     ),
     OpDef(
         "Slice",

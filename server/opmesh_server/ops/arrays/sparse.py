@@ -10,17 +10,55 @@ import numpy as np
 from opmesh._dtypes import Shape, format_shape
 from opmesh._errors import invalid
 from opmesh_server.ops.arrays.common import checked_indices, element_count, sizes_in, vector_items
-from opmesh_server.ops.core.definition import OpDef, Operator
+from opmesh_server.ops.arrays.shape_arithmetic import concat_offsets, verify_several
+from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
+from opmesh_server.ops.core.shapes import normalize_axis
 from opmesh_server.ops.core.signature import TENSORS
 from opmesh_server.ops.core.vectorizing import PerElement
 from opmesh_server.values.tensors import Indices, Tensor, concatenate
 
-_UNEVEN = PerElement(because="each element has its own number of values")
+UNEVEN = PerElement(because="each element has its own number of values")
 
 
 def _require_coordinates(indices: Indices, rank: int) -> None:
     if indices.shape[1:] != (rank,):
         raise invalid(f"its indices have the shape {format_shape(indices.shape)}", f"give {rank} in each row")
+
+
+def sparse_shape(indices: Indices, values: Tensor, dense_shape: Indices) -> tuple[int, ...]:
+    """The dense shape, if the three parts fit together."""
+    shape = sizes_in(dense_shape, "shape")
+    _require_coordinates(indices, len(shape))
+    if values.shape != indices.shape[:1]:
+        raise invalid(f"it has {format_shape(values.shape)} values for {len(indices)} indices", "give one for each")
+    return shape
+
+
+def reorder(indices: Indices, values: Tensor, dense_shape: Indices) -> Sequence[Tensor]:
+    order = np.lexsort(indices.T[::-1]) if sparse_shape(indices, values, dense_shape) else np.arange(len(values))
+    return indices[order], values[order]
+
+
+def create_concat(op: Operator) -> Kernel:
+    count = op.attrs["N"]
+
+    def concat(*inputs: Tensor) -> Sequence[Tensor]:
+        indices, values, shapes = inputs[:count], inputs[count : 2 * count], inputs[2 * count :]
+        sizes = [*map(sparse_shape, indices, values, shapes)]
+        axis = normalize_axis(op.attrs["concat_dim"], len(sizes[0]))
+        offsets = concat_offsets(np.array(axis), *shapes)
+        shape = offsets[-1] + shapes[-1]
+        return *reorder(np.concatenate([*map(np.add, indices, offsets)]), concatenate(values), shape), shape
+
+    return concat
+
+
+def slice_sparse(indices: Indices, values: Tensor, shape: Indices, start: Indices, size: Indices) -> Sequence[Tensor]:
+    rank = len(sparse_shape(indices, values, shape))
+    if not rank == len(sizes_in(start, "start")) == len(sizes_in(size, "size")):
+        raise invalid(f"it starts at {start.tolist()} with the size {size.tolist()}", f"give each {rank} entries")
+    kept = np.flatnonzero(((indices >= start) & (indices - start < size)).all(1))
+    return indices[kept] - start, values[kept], np.clip(shape - start, 0, size)
 
 
 def fill_empty_rows(indices: Indices, values: Tensor, dense_shape: Indices, default: Tensor) -> Sequence[Tensor]:
@@ -59,12 +97,47 @@ def _strides(shape: Sequence[int]) -> list[int]:
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
+def _of_last_inputs_rank(op: Operator) -> Sequence[Shape]:
+    rank = element_count(op.inputs[-1])
+    return [(None, rank), (None,), (rank,)]
+
+
 def _infer_reshape(op: Operator) -> Sequence[Shape]:
     rank = element_count(op.inputs[2])
     return [(None, rank), (rank,)]
 
 
+_RESULT = "output_indices: int64, output_values: T, output_shape: int64"
+
 OPS = (
+    OpDef(
+        "SparseReorder",
+        "input_indices: int64, input_values: T, input_shape: int64",
+        "output_indices: int64, output_values: T",
+        attrs={"T": TENSORS},
+        create=lambda op: reorder,
+        infer_shape=lambda op: [spec.shape for spec in op.inputs[:2]],
+        vectorize=UNEVEN,
+    ),
+    OpDef(
+        "SparseConcat",
+        "indices: N * int64, values: N * T, shapes: N * int64",
+        _RESULT,
+        attrs={"concat_dim": int, "N": int, "T": TENSORS},
+        create=create_concat,
+        verify=verify_several,
+        infer_shape=_of_last_inputs_rank,
+        vectorize=UNEVEN,
+    ),
+    OpDef(
+        "SparseSlice",
+        "indices: int64, values: T, shape: int64, start: int64, size: int64",
+        _RESULT,
+        attrs={"T": TENSORS},
+        create=lambda op: slice_sparse,
+        infer_shape=_of_last_inputs_rank,
+        vectorize=UNEVEN,
+    ),
     OpDef(
         "SparseFillEmptyRows",
         "indices: int64, values: T, dense_shape: int64, default_value: T",
@@ -72,7 +145,7 @@ OPS = (
         attrs={"T": TENSORS},
         create=lambda op: fill_empty_rows,
         infer_shape=lambda op: [(None, element_count(op.inputs[2])), (None,), (None,), (None,)],
-        vectorize=_UNEVEN,
+        vectorize=UNEVEN,
     ),
     OpDef(
         "SparseReshape",
@@ -80,6 +153,6 @@ OPS = (
         "output_indices: int64, output_shape: int64",
         create=lambda op: reshape,
         infer_shape=_infer_reshape,
-        vectorize=_UNEVEN,
+        vectorize=UNEVEN,
     ),
 )

@@ -1,5 +1,5 @@
-"""Ops that slide a window over a batch of images, in NHWC or NCHW."""
+"""Ops on batches of images, in NHWC or NCHW."""
 
-from opmesh_server.ops.images import convolution, pooling
+from opmesh_server.ops.images import batch_norm, colours, convolution, gradients, pooling, resizing
 
-OPS = (*convolution.OPS, *pooling.OPS)
+OPS = tuple(op for module in (batch_norm, colours, convolution, gradients, pooling, resizing) for op in module.OPS)

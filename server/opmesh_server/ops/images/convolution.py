@@ -1,4 +1,4 @@
-"""Conv2D, as one matrix product for each tile of the output."""
+"""Conv2D and its depthwise form, as one matrix product for each tile of the output."""
 
 from __future__ import annotations
 
@@ -16,12 +16,14 @@ from opmesh_server.ops.core.costs import Cost, element_count, products
 from opmesh_server.ops.core.definition import Kernel, Operator
 from opmesh_server.ops.core.signature import FLOATS, Types
 from opmesh_server.ops.images.windows import Sizes, Slide, per_axis, spatial_slides, window_op
-from opmesh_server.ops.maths.checks import with_rank
+from opmesh_server.ops.maths.checks import require_same_shape, with_rank
 from opmesh_server.ops.maths.precision import in_float32
 from opmesh_server.values.tensors import Array
 
 # The patches of a whole batch would take the input's memory once for each tap of the filter.
 _TILE_BYTES = 1 << 21
+
+CONVOLUTION_ATTRS = {"explicit_paddings": (), "dilations": (1, 1, 1, 1)}
 
 
 def verify_convolution(op: Operator) -> None:
@@ -32,9 +34,19 @@ def verify_convolution(op: Operator) -> None:
             raise unimplemented(cause, "list them in the order of its data_format")
 
 
-def _output_shape(slides: Sequence[Slide], images: Sizes, filter_shape: Shape) -> Sizes:
+def grouped_shape(op: Operator, filter_shape: Shape) -> Sizes:
+    """The filter's shape as Conv2D takes it. A depthwise one has a group for each channel."""
     *taps, depth, filters = with_rank(filter_shape, 4, "filter")
+    if not op.node.op.startswith("Depthwise"):
+        return *taps, depth, filters
+    return *taps, 1, None if depth is None or filters is None else depth * filters
+
+
+def convolved_shape(op: Operator, images: Sizes, filter_shape: Shape) -> Sizes:
+    *taps, depth, filters = grouped_shape(op, filter_shape)
     batch, *sizes, channels = images
+    if filter_shape and op.node.op.startswith("Depthwise"):
+        require_same_shape((channels,), filter_shape[2:3], "the channels of its input and of its filter")
     if 0 in (*taps, depth):
         raise invalid(f"its filter has the shape {format_shape(filter_shape)}", "give it a height, width and depth")
     if channels and depth and (channels % depth or (filters or 0) % (channels // depth)):
@@ -42,16 +54,17 @@ def _output_shape(slides: Sequence[Slide], images: Sizes, filter_shape: Shape) -
             f"its input has {channels} channels, which a filter of the shape {format_shape(filter_shape)} does not fit",
             "check its data_format, and give it a filter of [height, width, channels / groups, a multiple of groups]",
         )
-    return batch, *map(Slide.static_count, slides, sizes, taps), filters
+    return batch, *map(Slide.static_count, spatial_slides(op), sizes, taps), filters
 
 
 def create_convolution(op: Operator) -> Kernel:
     slides = spatial_slides(op)
 
     def convolve(images: Array, weights: Array) -> Array:
-        shape = tuple(size or 0 for size in _output_shape(slides, images.shape, weights.shape))
+        shape = tuple(size or 0 for size in convolved_shape(op, images.shape, weights.shape))
         if not images.size or 0 in shape:
             return np.zeros(shape, images.dtype)
+        weights = weights.reshape(*weights.shape[:2], -1, shape[3])
         output, context = np.empty(shape, images.dtype), current_context()
         patch_bytes = weights.shape[0] * weights.shape[1] * images.shape[3] * images.itemsize
         for tile in _tiles(shape[:3], max(1, _TILE_BYTES // patch_bytes)):
@@ -111,15 +124,16 @@ def convolution_cost(op: Operator) -> Cost:
     return products(op, element_count(op.outputs[0]) * math.prod((op.inputs[1].static_shape or ())[:3]))
 
 
-OPS = (
+OPS = tuple(
     window_op(
-        "Conv2D",
+        op_type,
         "input: T, filter: T",
-        attrs={"T": FLOATS | Types.of("int32"), "explicit_paddings": (), "dilations": (1, 1, 1, 1)},
+        attrs={"T": types, **CONVOLUTION_ATTRS},
         verify=verify_convolution,
         cost=convolution_cost,
         create=create_convolution,
-        output_shape=lambda op, images: _output_shape(spatial_slides(op), images, op.inputs[1].shape),
+        output_shape=lambda op, images: convolved_shape(op, images, op.inputs[1].shape),
         shared=("filter",),
-    ),
+    )
+    for op_type, types in (("Conv2D", FLOATS | Types.of("int32")), ("DepthwiseConv2dNative", FLOATS))
 )

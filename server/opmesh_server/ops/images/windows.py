@@ -17,6 +17,8 @@ from opmesh_server.values.tensors import Array
 
 Sizes: TypeAlias = tuple[int | None, ...]
 
+WINDOW_ATTRS = {"strides": tuple, "padding": bytes, "data_format": b"NHWC"}
+
 
 class PerAxis(NamedTuple):
     batch: int
@@ -125,7 +127,7 @@ def window_op(
         result = output_shape(op, tuple(given[axis] for axis in permutation(label, "NHWC")))
         return [tuple(result[axis] for axis in permutation("NHWC", label))]
 
-    attrs = {**attrs, "strides": tuple, "padding": bytes, "data_format": b"NHWC"}
+    attrs = {**attrs, **WINDOW_ATTRS}
     definition = blockwise_op(
         op_type, inputs, "output: T", attrs=attrs, create=create_for_block, infer_shape=infer_shape, shared=shared
     )

@@ -9,6 +9,8 @@ from opmesh_server.ops.maths import (
     conversions,
     division,
     einsum,
+    fourier,
+    linear_algebra,
     logic,
     matrices,
     ordering,
@@ -17,6 +19,7 @@ from opmesh_server.ops.maths import (
     segments,
     selection,
     softmax,
+    sparse,
     special,
     unary,
 )
@@ -29,6 +32,8 @@ OPS: tuple[OpDef, ...] = (
     *conversions.OPS,
     *division.OPS,
     *einsum.OPS,
+    *fourier.OPS,
+    *linear_algebra.OPS,
     *logic.OPS,
     *matrices.OPS,
     *ordering.OPS,
@@ -37,6 +42,7 @@ OPS: tuple[OpDef, ...] = (
     *segments.OPS,
     *selection.OPS,
     *softmax.OPS,
+    *sparse.OPS,
     *special.OPS,
     *unary.OPS,
 )

@@ -47,6 +47,11 @@ def _leaky_relu(op: Operator) -> Formula:
     return Formula(lambda x: np.where(x > 0, x, x * alpha))  # Not inlined: a graph's constants stay out of source.
 
 
+def _leaky_relu_gradient(op: Operator) -> Formula:
+    alpha = op.attrs["alpha"]
+    return Formula(lambda dy, x: np.where(x > 0, dy, dy * alpha))
+
+
 _ACTIVATION = Ports("features: T", "activations: T")
 _GRADIENT = Ports("y: T, dy: T", "z: T")
 # Each takes the output `y` of the forward op, and the gradient `dy` with respect to that.
@@ -57,6 +62,14 @@ _GRADIENTS = {
     "SqrtGrad": Formula(lambda y, dy: 0.5 * dy / np.conj(y), "0.5 * {1} / {0}"),
     "TanhGrad": Formula(lambda y, dy: dy * (1 - y * y), "{1} * (1 - {0} * {0})"),
 }
+# These take the gradient first, and then the forward op's input, which is called "features", or its output.
+_ACTIVATION_GRADIENTS = (
+    ("Relu6Grad", "features", lambda dy, x: dy * ((x > 0) & (x < 6))),
+    ("SoftplusGrad", "features", lambda dy, x: dy / (1 + np.exp(-x))),
+    ("SoftsignGrad", "features", lambda dy, x: dy / np.square(1 + abs(x))),
+    ("EluGrad", "outputs", lambda dy, y: np.where(y < 0, dy * (y + 1), dy)),
+    ("SeluGrad", "outputs", lambda dy, y: np.where(y < 0, dy * (y + _SELU_SCALE * _SELU_ALPHA), dy * _SELU_SCALE)),
+)
 
 OPS = (
     elementwise_op("Sigmoid", UNARY, {INEXACT: calling(sigmoid, on_float32_tensors=plain_sigmoid)}),
@@ -75,6 +88,17 @@ OPS = (
         "ReluGrad",
         Ports("gradients: T, features: T", "backprops: T"),
         {REALS: Formula(lambda gradients, features: gradients * (features > 0), "{0} * $T({1} > 0)")},
+    ),
+    elementwise_op(
+        "LeakyReluGrad",
+        Ports("gradients: T, features: T", "backprops: T"),
+        {FLOATS: _leaky_relu_gradient},
+        alpha=0.2,
+        T=FLOATS.defaulting_to(DType.float32),
+    ),
+    *(
+        elementwise_op(op_type, Ports(f"gradients: T, {port}: T", "backprops: T"), {FLOATS: Formula(kernel)})
+        for op_type, port, kernel in _ACTIVATION_GRADIENTS
     ),
     *(elementwise_op(op_type, _GRADIENT, {INEXACT: formula}) for op_type, formula in _GRADIENTS.items()),
 )

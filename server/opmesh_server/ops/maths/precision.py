@@ -14,9 +14,9 @@ HALF_FLOATS = Types.of("bfloat16", "float16")
 INEXACT = FLOATS | COMPLEX
 
 
-def in_float32(op: Operator, kernel: Kernel) -> Kernel:
-    """The kernel, made to compute in float32 if the op's first input has 16-bit floats, and to round only once."""
-    half = op.inputs[0].dtype
+def in_float32(op: Operator, kernel: Kernel, like: int = 0) -> Kernel:
+    """The kernel, made to compute in float32 if the input at `like` has 16-bit floats, and to round only once."""
+    half = op.inputs[like].dtype
     if half not in HALF_FLOATS.allowed:
         return kernel
 

@@ -17,7 +17,7 @@ from opmesh_server.values.resources import Handle, Recipe, Resource
 from opmesh_server.values.tensors import Array
 
 PHILOX = 1
-_AUTO_SELECT = 3
+AUTO_SELECT = 3
 # TensorFlow scrambles a stateless op's seed under this key.
 _SEED_KEY = 0x02461E29_3EC8F720
 
@@ -68,6 +68,6 @@ def from_key(op: Operator, blocks: int, keys: Array, counters: Array, algorithms
     if keys.shape[1:] != (1,) or counters.ndim != 2 or counters.shape[1] < 2 or algorithms.ndim != 1:
         shapes = ", ".join(format_shape(value.shape[1:]) for value in (keys, counters, algorithms))
         raise invalid(f"its key, counter and algorithm have the shapes {shapes}", "give them [1], [2] and []")
-    if ((algorithms != PHILOX) & (algorithms != _AUTO_SELECT)).any():
+    if ((algorithms != PHILOX) & (algorithms != AUTO_SELECT)).any():
         raise invalid("its algorithm is not Philox, the only one that runs on a CPU", "use alg='philox'")
     return Philox(*np.broadcast_arrays(keys[:, 0], counters[:, 0], counters[:, 1], algorithms)[:3])

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 from grpc import StatusCode
 
 from opmesh._dtypes import DType, format_shape
-from opmesh._errors import Error, invalid
+from opmesh._errors import Error, invalid, unimplemented
 from opmesh_server.ops.core.context import current_context
 from opmesh_server.ops.core.definition import Operator
 from opmesh_server.ops.core.shapes import same_as
 from opmesh_server.ops.core.signature import INDICES, STRING, TENSORS
 from opmesh_server.ops.core.vectorizing import on_rows
 from opmesh_server.ops.state.handles import handle_of, resource_op
+from opmesh_server.values.mutable_tables import MutableHashTable
 from opmesh_server.values.resources import Handle
 from opmesh_server.values.tables import HashTable
 from opmesh_server.values.tensors import Tensor
@@ -31,21 +34,42 @@ def require_table(handle: Handle, *dtypes: DType) -> HashTable:
     return table
 
 
-def _open(op: Operator) -> Handle:
+def _require_mutable(handle: Handle) -> MutableHashTable:
+    table = require_table(handle)
+    if not isinstance(table, MutableHashTable):
+        raise unimplemented(f"the table '{handle.name}' cannot change", "use a mutable hash table")
+    return table
+
+
+def _open(kind: type[HashTable], op: Operator) -> Handle:
     handle, dtypes = handle_of(op), (op.attrs["key_dtype"], op.attrs["value_dtype"])
-    current_context().resources.find_or_create(handle, HashTable, lambda: HashTable(*dtypes))
+    current_context().resources.find_or_create(handle, kind, lambda: kind(*dtypes))
     require_table(handle, *dtypes)
     return handle
 
 
-def _import(op: Operator, handle: Handle, keys: Tensor, values: Tensor) -> None:
+def _table_to_fill(op: Operator, handle: Handle, keys: Tensor, values: Tensor) -> HashTable:
     table = require_table(handle, op.inputs[1].dtype, op.inputs[2].dtype)
-    if keys.shape != values.shape or not keys.size:
+    if keys.shape != values.shape or not (keys.size or isinstance(table, MutableHashTable)):
         raise invalid(
             f"its keys and values have the shapes {format_shape(keys.shape)} and {format_shape(values.shape)}",
             "give one value for each key, and at least one key",
         )
-    table.fill(keys.ravel(), values.ravel())
+    return table
+
+
+def _import(op: Operator, handle: Handle, keys: Tensor, values: Tensor) -> None:
+    _table_to_fill(op, handle, keys, values).fill(keys.ravel(), values.ravel())
+
+
+def _insert(op: Operator, handle: Handle, keys: Tensor, values: Tensor) -> None:
+    _table_to_fill(op, handle, keys, values)
+    _require_mutable(handle).insert(keys, values)
+
+
+def _remove(op: Operator, handle: Handle, keys: Tensor) -> None:
+    require_table(handle, op.attrs["Tin"], require_table(handle).value_dtype)
+    _require_mutable(handle).remove(keys)
 
 
 def _initialize(op: Operator, handle: Handle, keys: Tensor, values: Tensor) -> None:
@@ -56,7 +80,7 @@ def _initialize(op: Operator, handle: Handle, keys: Tensor, values: Tensor) -> N
 
 def _find(op: Operator, handle: Handle, keys: Tensor, default: Tensor) -> Tensor:
     table = require_table(handle, op.attrs["Tin"], op.attrs["Tout"])
-    if default.shape:
+    if default.shape and not (isinstance(table, MutableHashTable) and default.shape == keys.shape):
         # TensorFlow takes a default in the shape of the keys too, and then uses only its first value.
         if default.shape != keys.shape or not default.size:
             raise invalid(f"its default value has the shape {format_shape(default.shape)}", "give it a scalar")
@@ -65,19 +89,24 @@ def _find(op: Operator, handle: Handle, keys: Tensor, default: Tensor) -> Tensor
 
 
 OPS = (
-    resource_op(
-        "HashTableV2",
-        "",
-        "table_handle: resource",
-        _open,
-        key_dtype=INDICES | STRING,
-        value_dtype=TENSORS,
-        container=b"",
-        shared_name=b"",
+    *(
+        resource_op(
+            op_type,
+            "",
+            "table_handle: resource",
+            partial(_open, kind),
+            key_dtype=INDICES | STRING,
+            value_dtype=TENSORS,
+            container=b"",
+            shared_name=b"",
+        )
+        for op_type, kind in (("HashTableV2", HashTable), ("MutableHashTableV2", MutableHashTable))
     ),
-    resource_op(
-        "LookupTableImportV2", "table_handle: resource, keys: Tin, values: Tout", "", _import, Tin=TENSORS, Tout=TENSORS
+    *(
+        resource_op(op_type, "table_handle: resource, keys: Tin, values: Tout", "", kernel, Tin=TENSORS, Tout=TENSORS)
+        for op_type, kernel in (("LookupTableImportV2", _import), ("LookupTableInsertV2", _insert))
     ),
+    resource_op("LookupTableRemoveV2", "table_handle: resource, keys: Tin", "", _remove, Tin=TENSORS),
     resource_op(
         "InitializeTableV2",
         "table_handle: resource, keys: Tkey, values: Tval",

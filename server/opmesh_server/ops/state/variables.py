@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,11 +17,12 @@ from opmesh_server.ops.arrays.common import checked_indices
 from opmesh_server.ops.arrays.gathering import gather, gather_nd
 from opmesh_server.ops.arrays.scattering import Write, assign_at, scattered
 from opmesh_server.ops.core.context import current_context
-from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
-from opmesh_server.ops.core.shapes import unknown_shapes
+from opmesh_server.ops.core.definition import Effect, Kernel, OpDef, Operator
+from opmesh_server.ops.core.shapes import scalar_item, unknown_shapes
 from opmesh_server.ops.core.signature import COMPLEX, FLOATS, INDICES, NUMBERS, REALS, TENSORS, Types
 from opmesh_server.ops.core.spec import Spec
 from opmesh_server.ops.core.vectorizing import Vectorized
+from opmesh_server.ops.random.generators import AUTO_SELECT, PHILOX
 from opmesh_server.ops.state.handles import handle_of, resource_op
 from opmesh_server.values.resources import Handle
 from opmesh_server.values.rows import Rows
@@ -28,8 +30,10 @@ from opmesh_server.values.strings import Strings
 from opmesh_server.values.tensors import Array, Indices, Tensor, stack
 from opmesh_server.values.variables import Variable
 
+_BLOCKS_PER_NUMBER = 256  # What TensorFlow reserves, whatever the distribution.
 
-def _require_variable(handle: Handle, dtype: DType | None, code: StatusCode = StatusCode.NOT_FOUND) -> Variable:
+
+def require_variable(handle: Handle, dtype: DType | None, code: StatusCode = StatusCode.NOT_FOUND) -> Variable:
     """`code` is for a variable without a value. TensorFlow's depends on the op."""
     variable = current_context().resources.find(handle, Variable)
     if variable is None:
@@ -53,15 +57,15 @@ def _is_initialized(op: Operator, handle: Handle) -> Tensor:
 
 
 def _read(op: Operator, handle: Handle) -> Tensor:
-    return _require_variable(handle, op.attrs["dtype"], StatusCode.FAILED_PRECONDITION).read()
+    return require_variable(handle, op.attrs["dtype"], StatusCode.FAILED_PRECONDITION).read()
 
 
 def _shape(op: Operator, handle: Handle) -> Tensor:
-    return _require_variable(handle, None).inspect(lambda value: np.array(value.shape, op.attrs["out_type"].numpy))
+    return require_variable(handle, None).inspect(lambda value: np.array(value.shape, op.attrs["out_type"].numpy))
 
 
 def _assign(op: Operator, handle: Handle, new: Tensor) -> None:
-    def replace(value: Tensor) -> Tensor:
+    def replaced(value: Tensor) -> Tensor:
         if op.attrs["validate_shape"]:
             _require_same_shape(value, new)
         return new
@@ -69,7 +73,7 @@ def _assign(op: Operator, handle: Handle, new: Tensor) -> None:
     dtype = op.attrs["dtype"]
     created = Variable(dtype, new)
     if current_context().resources.find_or_create(handle, Variable, lambda: created) is not created:
-        _require_variable(handle, dtype).update(replace)
+        require_variable(handle, dtype).update(replaced)
 
 
 def _combine(combine: np.ufunc, op: Operator, handle: Handle, change: Tensor) -> None:
@@ -77,21 +81,39 @@ def _combine(combine: np.ufunc, op: Operator, handle: Handle, change: Tensor) ->
         _require_same_shape(value, change)
         return combine(value, change)
 
-    _require_variable(handle, op.inputs[-1].dtype).update(combined)
+    require_variable(handle, op.inputs[-1].dtype).update(combined)
 
 
 def _descend(op: Operator, handle: Handle, alpha: Tensor, delta: Tensor) -> None:
     if alpha.shape:
         raise invalid(f"its learning rate has the shape {format_shape(alpha.shape)}", "give it a scalar")
-    _require_variable(handle, None, StatusCode.INTERNAL)
+    require_variable(handle, None, StatusCode.INTERNAL)
     _combine(np.subtract, op, handle, alpha * delta)
+
+
+def _read_and_skip(op: Operator, handle: Handle, algorithm: Tensor, delta: Tensor) -> Tensor:
+    """The state of a `tf.random.Generator`, which then moves on by enough for `delta` numbers."""
+    if scalar_item(algorithm, "alg") not in (PHILOX, AUTO_SELECT):
+        raise invalid("its algorithm is not Philox, the only one that runs on a CPU", "use alg='philox'")
+    before: list[Tensor] = []
+
+    def skipped(state: Array) -> Array:
+        if state.ndim != 1 or state.size < 3:
+            raise invalid(f"its state has the shape {format_shape(state.shape)}", "give it a counter and a key")
+        before.append(state[:3])
+        low, high, *rest = state.astype(np.uint64).tolist()
+        high, low = divmod(((high << 64 | low) + _BLOCKS_PER_NUMBER * scalar_item(delta, "delta")) % 2**128, 2**64)
+        return np.array([low, high, *rest], np.uint64).astype(np.int64)
+
+    require_variable(handle, DType.int64).update(skipped)
+    return before[0]
 
 
 def _gather(op: Operator, handle: Handle, indices: Tensor) -> Tensor:
     axis = op.attrs["batch_dims"]
     if axis < 0:
         raise invalid(f"its batch_dims is {axis}", "make it 0 or more")
-    return _require_variable(handle, op.attrs["dtype"]).inspect(lambda value: gather(value, indices, axis, axis))
+    return require_variable(handle, op.attrs["dtype"]).inspect(lambda value: gather(value, indices, axis, axis))
 
 
 def create_block_gather(op: Operator) -> Kernel:
@@ -104,7 +126,7 @@ def create_block_gather(op: Operator) -> Kernel:
 
 
 def _gather_nd(op: Operator, handle: Handle, indices: Tensor) -> Tensor:
-    return gather_nd(_require_variable(handle, op.attrs["dtype"]).read(), indices)
+    return gather_nd(require_variable(handle, op.attrs["dtype"]).read(), indices)
 
 
 def _scatter(write: Write, op: Operator, handle: Handle, indices: Tensor, updates: Tensor) -> None:
@@ -121,7 +143,7 @@ def _scatter(write: Write, op: Operator, handle: Handle, indices: Tensor, update
         write(value, rows, updates)
         return value
 
-    _require_variable(handle, op.attrs["dtype"]).update_in_place(changed)
+    require_variable(handle, op.attrs["dtype"]).update_in_place(changed)
 
 
 def _divide_at(target: Array, rows: Indices, divisors: Array) -> None:
@@ -202,6 +224,11 @@ OPS = (
         infer_shape=unknown_shapes,
         dtype=TENSORS,
         Tindices=INDICES,
+    ),
+    replace(
+        resource_op("RngReadAndSkip", "resource: resource, alg: int32, delta: uint64", "value: int64", _read_and_skip),
+        infer_shape=lambda op: [(3,)],
+        effect=Effect.WRITES,
     ),
     _scatter_op("ResourceScatterUpdate", assign_at, TENSORS),
     _scatter_op("ResourceScatterAdd", np.add.at, NUMBERS),

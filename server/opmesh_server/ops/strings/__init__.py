@@ -2,10 +2,12 @@
 
 from opmesh_server.ops.core.definition import OpDef
 from opmesh_server.ops.strings import (
+    crossing,
     csv,
     encodings,
     hashing,
     joining,
+    keyed_hashing,
     ngrams,
     normalizing,
     numbers,
@@ -13,14 +15,17 @@ from opmesh_server.ops.strings import (
     regex,
     splitting,
     substrings,
+    tensor_text,
     unicode,
 )
 
 OPS: tuple[OpDef, ...] = (
+    *crossing.OPS,
     *csv.OPS,
     *encodings.OPS,
     *hashing.OPS,
     *joining.OPS,
+    *keyed_hashing.OPS,
     *ngrams.OPS,
     *normalizing.OPS,
     *numbers.OPS,
@@ -28,5 +33,6 @@ OPS: tuple[OpDef, ...] = (
     *regex.OPS,
     *splitting.OPS,
     *substrings.OPS,
+    *tensor_text.OPS,
     *unicode.OPS,
 )
