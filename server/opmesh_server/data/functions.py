@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -13,7 +12,7 @@ from grpc import StatusCode
 from opmesh._dtypes import DType
 from opmesh._errors import Error
 from opmesh_server.data.dataset import MAX_BLOCK_BYTES, MAX_BLOCK_ROWS, Scope, require_dtypes
-from opmesh_server.data.pacer import Pacer
+from opmesh_server.data.pacer import Pacer, effort
 from opmesh_server.ops.control_flow import WHILE_OPS
 from opmesh_server.ops.core.context import current_context
 from opmesh_server.ops.core.definition import Operator
@@ -80,7 +79,7 @@ class ElementFunction:
     def apply_to_prefix(self, block: Block, captures: Sequence[Value], dice: Dice) -> Block:
         """The results for one or more of the block's first elements. Raises only if the very first one fails."""
         while block.size > 1:
-            started = time.perf_counter()
+            started = effort()
             try:
                 results = self._rolling(dice, block.size, self._apply_in_time, block, captures)
             except Exception:
@@ -89,11 +88,11 @@ class ElementFunction:
                 self._pacer.size = max(1, block.size // 8)
                 block = block.slice(0, self._pacer.size)
             else:
-                self._record(block, results, time.perf_counter() - started)
+                self._record(block, results, effort() - started)
                 return results
-        started = time.perf_counter()
+        started = effort()
         results = Block.from_groups(rows.from_elements([self.apply(block.element(0), captures, dice)]))
-        self._record(block, results, time.perf_counter() - started)
+        self._record(block, results, effort() - started)
         return results
 
     def apply(self, element: Sequence[Value], captures: Sequence[Value], dice: Dice) -> Sequence[Value]:

@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass
 
 _GROWTH = 8
+_WEIGHT_OF_WAITING = 0.05
+
+
+def effort() -> float:
+    """A clock for this thread's work, which runs slowly while the thread waits for a core or a file.
+
+    By the wall clock, a busy machine would get ever smaller portions, until it spent all its time on their fixed costs.
+    """
+    return time.thread_time() + _WEIGHT_OF_WAITING * time.perf_counter()
 
 
 @dataclass

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,7 +18,7 @@ from opmesh_server.data.dataset import (
     is_interruption,
 )
 from opmesh_server.data.lanes import Lane, LanePool, LocalLane, OpenLanes, Part
-from opmesh_server.data.pacer import Pacer
+from opmesh_server.data.pacer import Pacer, effort
 from opmesh_server.ops.core.definition import Operator
 from opmesh_server.values.block import Block
 
@@ -47,9 +46,9 @@ class Split(NamedTuple):
     def run(self, dataset: Dataset) -> Iterator[Part]:
         iterator, seconds = _SplitScope(start=self.start, stop=self.stop).open(dataset), 0.0
         while True:
-            started = time.perf_counter()
+            started = effort()
             item = read_item(iterator)
-            seconds += time.perf_counter() - started
+            seconds += effort() - started
             yield Part(item, iterator.statistics(), seconds)
             if item is None:
                 return
