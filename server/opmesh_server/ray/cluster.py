@@ -195,4 +195,5 @@ def _require_count(count: object, of: str, least: int) -> None:
 def _checked_roots(roots: Sequence[str | os.PathLike[str]]) -> DataRoots:
     if isinstance(roots, str | os.PathLike) or not roots:
         raise invalid(f"the data roots are {roots!r:.60}", "give a list of at least one folder or URI")
-    return DataRoots(tuple(root if is_uri(root) else Path(root).absolute() for root in map(os.fspath, roots)))
+    names = [os.fspath(root) for root in roots]
+    return DataRoots(tuple(name if is_uri(name) else Path(name).absolute() for name in names))

@@ -48,9 +48,8 @@ def _uncompressed(serialized: bytes, metadata: DataServiceMetadata) -> Dataset:
     """The client appends a map that compresses each element, and expands them only if the metadata says so."""
     graph = parse(serialized, "the dataset")
     for node in _compressing_maps(graph):
-        node.CopyFrom(
-            NodeDef(name=node.name, op="Identity", input=node.input[:1], attr={"T": {"type": DType.variant.proto}})
-        )
+        node.CopyFrom(NodeDef(name=node.name, op="Identity", input=node.input[:1]))
+        node.attr["T"].type = DType.variant.proto
     plain = DataServiceMetadata()
     plain.CopyFrom(metadata)
     plain.compression = DataServiceMetadata.COMPRESSION_OFF

@@ -93,7 +93,9 @@ class Iteration:
 
     def _offer_next_block(self, reading: Reading) -> None:
         tensors, head = reading.receive(), reading.latest
-        items = iter([_wire.from_detail(head.error)]) if head.HasField("error") else replies(head.size, tensors)
+        items: Iterator[bytes | Error] = replies(head.size, tensors)
+        if head.HasField("error"):
+            items = iter([_wire.from_detail(head.error)])
         while some := list(islice(items, _REPLIES_AT_ONCE)):
             with self._changed:
                 self._buffer += some

@@ -19,7 +19,7 @@ from opmesh_server.compat.foreign import service_handler
 from opmesh_server.compat.tf_session.retries import Retries
 from opmesh_server.compat.tf_session.sessions import ClientSession
 from opmesh_server.ops.core.context import Cancellation
-from opmesh_server.placement.names import LOCAL_JOB, parse_name
+from opmesh_server.placement.names import parse_name
 from opmesh_server.serving.calls import cancelled_with, unary_handler
 from opmesh_server.serving.intake import take_tensors
 from opmesh_server.values.resources import SHARED
@@ -148,6 +148,6 @@ def _passes(worker: str, filters: Sequence[str]) -> bool:
     for text in filters:
         if (name := parse_name(text, local_job=None)) is None:
             raise invalid(f"the device filter '{text}' is not a device name", "write one such as '/job:ps'")
-        if name.matches(own.key(LOCAL_JOB)):
+        if name.merged(own):
             return True
     return not filters

@@ -37,8 +37,8 @@ class _Band(NamedTuple):
         above, below = (side == b"RIGHT" for side in op.attrs["align"].split(b"_"))
         shifts = np.where(offsets > 0, above, below) * (lengths.max() - lengths)
         cells = along - np.minimum(offsets, 0)[which], along + np.maximum(offsets, 0)[which]
-        axes = slice(low == high, None)
-        return _Band((len(offsets), int(lengths.max()))[axes], cells, (which, along + shifts[which])[axes])
+        shape, places = (len(offsets), int(lengths.max())), (which, along + shifts[which])
+        return _Band(shape[1:], cells, places[1:]) if low == high else _Band(shape, cells, places)
 
 
 def _bounds(k: Indices) -> tuple[int, int]:
@@ -57,7 +57,7 @@ def _matrix_sizes(x: Tensor, lead: int) -> tuple[int, int]:
 def _copied(target: Tensor, to: Sequence[Indices], source: Tensor, at: Sequence[Indices]) -> Tensor:
     def copy(base: Array, values: Array) -> Array:
         result = np.array(base)
-        result[(..., *to)] = values[(..., *at)]
+        result[..., *to] = values[..., *at]  # type: ignore[index, arg-type]
         return result
 
     return rearrange(copy, target, source)

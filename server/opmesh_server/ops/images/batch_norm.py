@@ -72,7 +72,7 @@ def create_gradient(op: Operator) -> Kernel:
     return run
 
 
-def _shapes(op: Operator) -> list[Shape]:
+def _shapes(op: Operator) -> Sequence[Shape]:
     shape = with_rank(op.inputs[0].shape, 4, "x")
     return [shape, *[(shape[data_format(op).index("C")],)] * 4, ()][: len(op.outputs)]
 

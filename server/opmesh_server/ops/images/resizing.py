@@ -29,7 +29,7 @@ def _positions(op: Operator, old: int, new: int) -> Array:
 
 def _nearest(op: Operator, images: Array, axis: int, size: int) -> Array:
     positions = _positions(op, images.shape[axis], size) + 0.5 * op.attrs["align_corners"]
-    return images.take(positions.astype(np.int64), axis, mode="clip")
+    return np.asarray(images.take(positions.astype(np.int64), axis, mode="clip"))
 
 
 def _linear(op: Operator, images: Array, axis: int, size: int) -> Array:
@@ -41,7 +41,7 @@ def _linear(op: Operator, images: Array, axis: int, size: int) -> Array:
     upper -= lower
     upper *= (positions - np.floor(positions)).reshape(size, *[1] * (-1 - axis))
     upper += lower
-    return upper
+    return np.asarray(upper)
 
 
 def _new_size(size: Indices) -> tuple[int, ...]:

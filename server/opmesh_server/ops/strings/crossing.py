@@ -59,7 +59,7 @@ def _combinations(features: Sequence[_Feature]) -> tuple[Indices, list[Tensor]]:
 
 def _hashed(parts: Sequence[Tensor], key: int, buckets: int) -> Indices:
     def fold(word: Words) -> Words:
-        return word ^ (word >> 47)
+        return word ^ (word >> np.uint64(47))
 
     hashes = np.full(parts[0].shape, key % 2**64, np.uint64)
     for part in parts:
