@@ -15,7 +15,7 @@ def each(values, make):
 
 def packed(d, k):
     """The diagonals `k` of two matrices of [3,4]."""
-    low, high = k.ravel()[[0, -1]]
+    low, high = k.ravel()[[0, -1]].tolist()
     return d(2, *[abs(high - low) + 1] * (low != high), min(3 + min(high, 0), 4 - max(low, 0)))
 
 
