@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import opmesh
-from benchmarks import table
+from benchmarks import chart, table
 from benchmarks.harness import measure
 
 
@@ -16,6 +16,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("only", nargs="*", help="run only the groups whose module or name contains one of these")
     parser.add_argument("--repeats", type=int, default=3, help="warm runs of each side")
+    parser.add_argument("--chart", type=Path, help="draw the speed-ups into this SVG file")
     arguments = parser.parse_args()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     modules = sorted(path.stem for path in Path(__file__).parent.glob("*_workloads.py"))
@@ -32,6 +33,8 @@ def main() -> int:
             for workload in group(client, Path(folder)):
                 results.append(measure(workload, arguments.repeats))
                 print(*table.rows(results[-1]), sep="\n", flush=True)
+    if arguments.chart:
+        chart.draw(results, arguments.chart)
     return 0 if results and not any(result.missed for result in results) else 1
 
 

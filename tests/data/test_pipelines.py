@@ -56,6 +56,10 @@ STAGES = (
     lambda d, k: d.batch(k).map(opmesh.reduce_max),
     lambda d, k: d.batch(k, drop_remainder=True).flat_map(Dataset.from_tensor_slices),
     lambda d, k: d.flat_map(lambda x: Dataset.range(x % 3).filter(lambda y: y < k)),
+    lambda d, k: d.flat_map(lambda x: Dataset.from_tensor_slices(opmesh.range(x % k) + 5 // (x % 11))),
+    lambda d, k: d.flat_map(lambda x: Dataset.from_tensor_slices(([x, x], opmesh.range(x % 3)))).map(
+        lambda a, b: a + b
+    ),
     lambda d, k: d.take(20 * k),
     lambda d, k: d.skip(k),
     lambda d, k: d.repeat(k % 3),

@@ -28,6 +28,8 @@ T = TypeVar("T")
 
 # Ten times what a block should take.
 _PATIENCE_SECONDS = 1.0
+# So few elements take no longer one by one than as a block that may fail.
+_FEW = 32
 
 
 def link_element_function(
@@ -55,6 +57,7 @@ class ElementFunction:
         self._pacer = Pacer(size=16, max_size=MAX_BLOCK_ROWS, target_seconds=0.1, target_bytes=MAX_BLOCK_BYTES)
         # Seconds and bytes for each element of the latest blocks. One alone may have waited for a library to load.
         self._costs = (0.0, 0.0), (0.0, 0.0)
+        self._probation = 0  # How many elements must succeed one by one before it tries a block again.
 
     def bind(self, dtypes: Sequence[DType], arguments: Sequence[Value]) -> list[Value]:
         """Check that the function suits its input, and return the captures among the node's arguments."""
@@ -78,21 +81,24 @@ class ElementFunction:
 
     def apply_to_prefix(self, block: Block, captures: Sequence[Value], dice: Dice) -> Block:
         """The results for one or more of the block's first elements. Raises only if the very first one fails."""
-        while block.size > 1:
+        while block.size > 1 and self._probation <= 0:
             started = effort()
             try:
                 results = self._rolling(dice, block.size, self._apply_in_time, block, captures)
             except Exception:
                 # Some element fails. Smaller parts deliver those before it, and then it is run on its own.
                 current_context().raise_if_cancelled()
-                self._pacer.size = max(1, block.size // 8)
-                block = block.slice(0, self._pacer.size)
+                if block.size <= _FEW and not self._may_loop:
+                    self._probation = _FEW
+                else:
+                    self._pacer.size = max(1, block.size // 8)
+                    block = block.slice(0, self._pacer.size)
             else:
                 self._record(block, results, effort() - started)
                 return results
         started = effort()
-        results = Block.from_groups(rows.from_elements([self.apply(block.element(0), captures, dice)]))
-        self._record(block, results, effort() - started)
+        results = self._apply_one_by_one(block.slice(0, max(1, self._probation)), captures, dice)
+        self._record(block.slice(0, results.size), results, effort() - started)
         return results
 
     def apply(self, element: Sequence[Value], captures: Sequence[Value], dice: Dice) -> Sequence[Value]:
@@ -110,6 +116,18 @@ class ElementFunction:
 
     def _rolling(self, dice: Dice, size: int, function: Callable[..., T], *arguments: object) -> T:
         return dice.roll(size, function, *arguments) if self.callee.program.is_random else function(*arguments)
+
+    def _apply_one_by_one(self, block: Block, captures: Sequence[Value], dice: Dice) -> Block:
+        results: list[Sequence[Value]] = []
+        for index in range(block.size):
+            try:
+                results.append(self.apply(block.element(index), captures, dice.at(dice.position + index)))
+            except Error:
+                if not results:
+                    raise
+                break
+        self._probation = _FEW if len(results) < block.size else self._probation - block.size
+        return Block.from_groups(rows.from_elements(results))
 
     def _apply_in_time(self, block: Block, captures: Sequence[Value]) -> Block:
         """One element that loops for ever must not hold back those before it, which may be all that is wanted."""

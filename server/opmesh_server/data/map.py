@@ -1,4 +1,4 @@
-"""MapDataset and FlatMapDataset: replace each element by what a function makes of it."""
+"""MapDataset: replaces each element by what a function makes of it."""
 
 from __future__ import annotations
 
@@ -10,17 +10,12 @@ from grpc import StatusCode
 from opmesh._attrs import FunctionName
 from opmesh._dtypes import DType
 from opmesh._errors import Error
-from opmesh_server.data.cursor import Cursor
-from opmesh_server.data.dataset import Dataset, DatasetIterator, Scope, State, as_dataset, dataset_op, require_dtypes
+from opmesh_server.data.dataset import Dataset, DatasetIterator, Scope, as_dataset, dataset_op, require_dtypes
 from opmesh_server.data.functions import ElementFunction, link_element_function, recoded
 from opmesh_server.data.portions import Applying, ApplyingIterator
-from opmesh_server.data.readers import FILE_SOURCES
-from opmesh_server.data.sources import TensorSlices
 from opmesh_server.data.statistics import Statistics
 from opmesh_server.ops.core.definition import Kernel, Operator
 from opmesh_server.ops.core.draws import Dice
-from opmesh_server.ops.core.program import Program
-from opmesh_server.runtime.simplify import simplify
 from opmesh_server.values.block import Block
 from opmesh_server.values.tensors import Value
 
@@ -90,49 +85,6 @@ class _MapIterator(ApplyingIterator):
         return results
 
 
-class FlatMap(Mapping):
-    def iterator(self, scope: Scope) -> DatasetIterator:
-        return _FlatMapIterator(self, scope)
-
-
-class _FlatMapIterator(DatasetIterator):
-    """The cursor stays on an element until its dataset is exhausted, so that a restore can make that dataset again."""
-
-    def __init__(self, dataset: FlatMap, scope: Scope) -> None:
-        self._cursor = Cursor(dataset, scope.open(dataset.inputs[0]))
-        super().__init__(dataset, self._cursor)
-        self._dataset, self._scope, self._dice = dataset, scope, scope.dice(dataset)
-
-    def _read(self, limit: int) -> Block | None:
-        while len(self._inputs) == 2 or self._open_next():
-            if block := self._inputs[1].read(limit):
-                return block
-            self._release_inputs(keep=1)
-            self._cursor.advance(1)
-        return None
-
-    def _open_next(self) -> bool:
-        block = self._cursor.peek(self._dataset.function.block_size(self._scope))
-        if block is None:
-            return False
-        dice = self._dice.at(self._cursor.index)
-        try:
-            inner = self._dataset.dataset_of(block.element(0), dice)
-        except Error:
-            self._cursor.advance(1)
-            raise
-        self._inputs.append(self._scope.within(dice).open(inner))
-        return True
-
-    def _statistics_of(self, iterator: DatasetIterator) -> Statistics:
-        return iterator.statistics() if iterator is self._cursor else inner_statistics(self._op, iterator)
-
-    def _restore_inputs(self, states: list[State]) -> None:
-        self._cursor.set_state(states[0])
-        if len(states) == 2 and self._open_next():
-            self._inputs[1].set_state(states[1])
-
-
 def with_function(kind: Callable[..., Dataset]) -> Callable[[Operator], Kernel]:
     return lambda op: partial(kind, op, ElementFunction(op))
 
@@ -142,59 +94,22 @@ def verify_map(op: Operator) -> None:
     require_dtypes("its function returns", returned, op.attrs["output_types"])
 
 
-def create_flat_map(op: Operator) -> Kernel:
-    function = ElementFunction(op)
-    only_opens_a_file = _only_opens_a_file(function.callee.program)
-
-    def flat_map(source: Dataset, *captures: Value) -> Dataset:
-        dataset = FlatMap(op, function, source, *captures)
-        if only_opens_a_file and isinstance(source, TensorSlices) and source.arguments[0].ndim == 1:
-            # This is how tf.data writes a file source. Over all the names at once, it can be split within a file.
-            return as_dataset(function.callee(*source.arguments, *captures)[0])
-        return dataset
-
-    return flat_map
-
-
-def verify_flat_map(op: Operator) -> None:
-    returned = [spec.dtype for spec in op.callees["f"].program.result_specs]
-    require_dtypes("its function returns", returned, [DType.variant])
-
-
-def _only_opens_a_file(function: Program) -> bool:
-    program = simplify(function)
-    if len(program.steps) != 1 or len(program.parameters) != 1:
-        return False
-    (step,), (name,) = program.steps, program.parameters
-    return step.op.node.op in FILE_SOURCES and step.inputs[0] == name and name not in step.inputs[1:]
-
-
 FUNCTION_INPUTS = "input_dataset: variant, other_arguments: *Targuments"
 FUNCTION_ATTRS = {"f": FunctionName, "Targuments": tuple, "output_types": tuple}
 
-OPS = (
-    # Every map runs in parallel, and in order, which is also one of the orders that `deterministic=False` allows.
-    *(
-        dataset_op(
-            op_type,
-            FUNCTION_INPUTS + parallelism,
-            with_function(Map),
-            {**FUNCTION_ATTRS, "preserve_cardinality": False},
-            link=link_element_function("f"),
-            verify=verify_map,
-        )
-        for op_type, parallelism in (
-            ("MapDataset", ""),
-            ("ParallelMapDataset", ", num_parallel_calls: int32"),
-            ("ParallelMapDatasetV2", ", num_parallel_calls: int64"),
-        )
-    ),
+# Every map runs in parallel, and in order, which is also one of the orders that `deterministic=False` allows.
+OPS = tuple(
     dataset_op(
-        "FlatMapDataset",
-        FUNCTION_INPUTS,
-        create_flat_map,
-        FUNCTION_ATTRS,
+        op_type,
+        FUNCTION_INPUTS + parallelism,
+        with_function(Map),
+        {**FUNCTION_ATTRS, "preserve_cardinality": False},
         link=link_element_function("f"),
-        verify=verify_flat_map,
-    ),
+        verify=verify_map,
+    )
+    for op_type, parallelism in (
+        ("MapDataset", ""),
+        ("ParallelMapDataset", ", num_parallel_calls: int32"),
+        ("ParallelMapDatasetV2", ", num_parallel_calls: int64"),
+    )
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from typing import Any
 
 from opmesh._dtypes import DType
 from opmesh._wire import WorkerLost
-from opmesh_server.data.dataset import Dataset, DatasetIterator, Position, Scope
+from opmesh_server.data.dataset import MAX_BLOCK_ROWS, Dataset, DatasetIterator, Position, Scope
 from opmesh_server.data.lanes import JOBS_PER_LANE, Lane, LanePool, OpenLanes, Part, as_interruption, close_all
 from opmesh_server.data.portions import Applying
 from opmesh_server.data.splits import Split, Spread
@@ -19,7 +20,10 @@ from opmesh_server.values.block import Block
 
 # An epoch that takes less than this costs more to share out than to run.
 _WORTH_SPREADING_SECONDS = 0.01
+# So does output that is made faster than the leader could receive it.
+_RECEIVING_SECONDS_PER_BYTE = 1e-9
 _RETRACE_SECONDS = 0.5
+_GROWTH = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +75,7 @@ class _MergingIterator(DatasetIterator):
         self._lanes: Sequence[Lane] = ()
         self._splits: deque[_Split] = deque()
         self._cuts, self._seconds = 0, 0.0
+        self._scanned = 0  # About how many elements of the source the finished splits had.
         self._rest: Block | None = None
         self._delivered = 0  # Elements and errors since `_start`.
         self._received = 0  # After a rewind this is less, until those items have come again.
@@ -82,7 +87,7 @@ class _MergingIterator(DatasetIterator):
             try:
                 if self._suspect_until > self._start:
                     self._retrace()
-                self._request_splits()
+                self._request_splits(limit)
                 if not self._splits:
                     self._spread.is_cheap |= 0 < self._seconds < _WORTH_SPREADING_SECONDS
                     return None
@@ -95,14 +100,17 @@ class _MergingIterator(DatasetIterator):
         self._delivered += block.size
         return block
 
-    def _request_splits(self) -> None:
+    def _request_splits(self, wanted: int = MAX_BLOCK_ROWS) -> None:
         spread = self._spread
         if self._uncut < self._end and not self._lanes:
             self._lanes = spread.borrow()
-        window = JOBS_PER_LANE * len(self._lanes)
+        lanes = self._lanes[:1] if spread.is_bulky else self._lanes
+        window = JOBS_PER_LANE * len(lanes)
         while self._uncut < self._end and len(self._splits) < window:
             size = min(spread.pacer.size, max(1, spread.source.size // (1 if spread.is_cheap else window)))
-            split = _Split(self._lanes[self._cuts % len(self._lanes)], spread.source.cut(self._uncut, size), size)
+            if wanted < MAX_BLOCK_ROWS:  # It may be all that is ever read, as before a `take`.
+                size = min(size, max(math.ceil(wanted / len(lanes)), _GROWTH * self._scanned))
+            split = _Split(lanes[self._cuts % len(lanes)], spread.source.cut(self._uncut, size), size)
             split.lane.request(Split(self._uncut, split.stop))
             self._splits.append(split)
             self._uncut, self._cuts = split.stop, self._cuts + 1
@@ -129,7 +137,9 @@ class _MergingIterator(DatasetIterator):
 
     def _finish(self, split: _Split, seconds: float) -> None:
         self._spread.pacer.record(split.size, seconds, split.nbytes)
+        self._spread.is_bulky = seconds < split.nbytes * _RECEIVING_SECONDS_PER_BYTE
         self._seconds += seconds
+        self._scanned += split.size
         self._before_start, self._since_start = combined(self._before_start, self._since_start), {}
         self._start, self._delivered, self._received = split.stop, self._delivered - self._received, 0
 

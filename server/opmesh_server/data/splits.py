@@ -73,6 +73,7 @@ class Spread(LanePool):
         cautious = Pacer(size=128, max_size=1 << 40, target_seconds=0.1, target_bytes=MAX_BLOCK_BYTES)
         self.pacer = _PACERS.setdefault(dataset.op, cautious)
         self.is_cheap = False
+        self.is_bulky = False  # While it is, the leader's own lane gets all the splits.
         self.in_flight = source.bounds[0], source.bounds[0]
 
     def borrow(self) -> Sequence[Lane]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from typing import TypeAlias, TypedDict
 
 
@@ -25,6 +24,5 @@ def combined(*parts: Statistics) -> Statistics:
 
 
 def _sum(first: StageStatistics, second: StageStatistics) -> StageStatistics:
-    counts = Counter(first["counts"])
-    counts.update(second["counts"])
-    return {"op": first["op"], "counts": dict(counts), "workers": sorted({*first["workers"], *second["workers"]})}
+    counts = first["counts"] | {name: first["counts"].get(name, 0) + count for name, count in second["counts"].items()}
+    return {"op": first["op"], "counts": counts, "workers": sorted({*first["workers"], *second["workers"]})}

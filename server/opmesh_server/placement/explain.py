@@ -9,6 +9,7 @@ from opmesh._dtypes import DType, format_shape, shapes_compatible
 from opmesh._errors import invalid
 from opmesh.v1.coordinator_pb2 import PLACEMENT_DEFAULT, NodePlan, PlanRequest, PlanResponse
 from opmesh_server.data.filter import returned_argument
+from opmesh_server.data.flat_map import only_opens_a_file, without_slicing
 from opmesh_server.graph.model import Edge
 from opmesh_server.graph.passes import pipeline_result, sinks
 from opmesh_server.ops.control_flow import WHILE_OPS
@@ -121,14 +122,22 @@ def _ways_of_stage(op: Operator, whole: Program) -> Iterator[str]:
         yield "blocks, without calling the predicate"
     elif op.node.op == "ScanDataset":
         yield "generated Python, once for each element, as each needs the state that the last one left"
+    elif op.node.op == "FlatMapDataset" and only_opens_a_file(op):
+        yield "blocks, read from each file"
+    elif op.node.op == "FlatMapDataset" and (unsliced := without_slicing(op)):
+        yield from _ways_on_blocks(unsliced)
     elif op.node.op == "FlatMapDataset" or "Interleave" in op.node.op:
         yield "generated Python, once for each element, as each gives a dataset"
     else:
-        yield "blocks"
-        captured = len(op.input_positions("other_arguments"))
-        varying = [True] * (len(callee.program.parameters) - captured) + [False] * captured
-        for slow, because in per_element_steps(callee.program, varying):
-            yield f"'{slow.name}' ({slow.node.op}) loops over the elements, because {because}"
+        yield from _ways_on_blocks(op)
+
+
+def _ways_on_blocks(op: Operator) -> Iterator[str]:
+    yield "blocks"
+    program, captured = next(iter(op.callees.values())).program, len(op.input_positions("other_arguments"))
+    varying = [True] * (len(program.parameters) - captured) + [False] * captured
+    for slow, because in per_element_steps(program, varying):
+        yield f"'{slow.name}' ({slow.node.op}) loops over the elements, because {because}"
 
 
 def _way_of_loop(op: Operator) -> str:

@@ -11,8 +11,9 @@ from opmesh._errors import Error
 from opmesh_server.data.buffered.holding import Held, HoldingIterator, gathered
 from opmesh_server.data.cursor import Cursor
 from opmesh_server.data.dataset import DatasetIterator, Scope, dataset_op
+from opmesh_server.data.flat_map import verify_flat_map
 from opmesh_server.data.functions import ElementFunction, link_element_function
-from opmesh_server.data.map import FUNCTION_ATTRS, FUNCTION_INPUTS, Mapping, verify_flat_map, with_function
+from opmesh_server.data.map import FUNCTION_ATTRS, FUNCTION_INPUTS, Mapping, with_function
 from opmesh_server.ops.core.definition import Operator
 from opmesh_server.values.block import Block
 from opmesh_server.values.tensors import Value
