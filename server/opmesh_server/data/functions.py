@@ -29,7 +29,7 @@ T = TypeVar("T")
 # Ten times what a block should take.
 _PATIENCE_SECONDS = 1.0
 # So few elements take no longer one by one than as a block that may fail.
-_FEW = 32
+_FEW = 8
 
 
 def link_element_function(

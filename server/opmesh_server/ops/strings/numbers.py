@@ -32,7 +32,7 @@ _verify_fill = one_of("fill", b"", b" ", b"+", b"-", b"0", b"#")
 def parse_numbers(strings: Strings, dtype: DType) -> Array:
     """Arrow's parser rounds as TensorFlow's does. They differ on whitespace, plus signs and hexadecimal."""
     is_float = dtype in FLOATS.allowed
-    if is_float or not holds_any(strings, b"xX"):
+    if strings.size > FEW and (is_float or not holds_any(strings, b"xX")):
         with contextlib.suppress(pa.ArrowInvalid):
             return _cast(strings, dtype)
         with contextlib.suppress(pa.ArrowInvalid):
