@@ -48,7 +48,9 @@ def test_dot_has_a_box_for_each_device_and_every_edge(cli, save):
     x = opmesh.placeholder(opmesh.float32, [], name="x")
     with opmesh.device("/task:1"):
         square = x * x
-    dot = cli("plan", save(opmesh.Graph(y=square - x)), "--dot").out
+    with opmesh.device("/task:0"):
+        graph = opmesh.Graph(y=square - x)
+    dot = cli("plan", save(graph), "--dot").out
     ops = {node: label.split("\\n")[node[0] == "n"] for node, label in re.findall(r'(\w\d+) \[label="(.*?)"', dot)}
     edges = {(ops[start], ops[end]) for start, end in re.findall(r"(\w+) -> (\w+)", dot)}
     assert edges >= {("x:0", "Mul"), ("Mul", "Sub"), ("x:0", "Sub")}

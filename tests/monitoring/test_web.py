@@ -14,6 +14,7 @@ import opmesh
 from opmesh import Dataset
 from opmesh_server.monitoring.activity import Activity
 from opmesh_server.monitoring.web import serve_status
+from tests.support.direct import call_of, read_until_direct
 from tests.support.monitoring import fetch, metrics, status, watched_cluster
 from tests.support.processes import wait_until
 
@@ -42,7 +43,8 @@ def test_runs_are_counted_timed_and_drawn(cluster, growth):
     x = opmesh.placeholder(opmesh.int32, [None], name="x")
     with opmesh.device("/task:1"):
         doubled = x + x
-    graph = opmesh.Graph(ratio=opmesh.reduce_sum(12 // doubled))
+    with opmesh.device("/task:0"):
+        graph = opmesh.Graph(ratio=opmesh.reduce_sum(12 // doubled))
     for _ in range(3):
         cluster.client.run(graph, "ratio", {"x": np.ones(100, np.int32)})
     with pytest.raises(opmesh.Error):
@@ -54,7 +56,7 @@ def test_runs_are_counted_timed_and_drawn(cluster, growth):
     wait_until(
         lambda: growth("opmesh_tensor_bytes_total fetched") == 12 and growth("opmesh_tensor_bytes_total fed") >= 1200
     )
-    assert growth("opmesh_tensor_bytes_total exchanged") >= 1200
+    wait_until(lambda: growth("opmesh_tensor_bytes_total exchanged") >= 1200)
 
     page = status(cluster.status_url)
     run, event, nodes = page["runs"][0], page["events"][0], page["graph"]["nodes"]
@@ -91,6 +93,15 @@ def test_a_checkpointed_stream_counts_each_element_once(cluster, growth):
     assert stage["busy"] > 0 < stage["rate"]
 
 
+def test_a_stream_that_is_read_directly_is_counted_in_full(cluster, growth):
+    stream = cluster.client.iterate(Dataset.range(40_000_000).filter(lambda x: x % 2 == 0).batch(100_000))
+    assert len(list(stream)) == 200 and call_of(stream).has_moved
+    await_quiet(cluster)
+    wait_until(lambda: growth(KEPT) == 20_000_000)
+    assert growth("opmesh_tensor_bytes_total streamed") == 8 * 20_000_000
+    assert growth("opmesh_retries_total stream") == growth("opmesh_active_streams") == 0
+
+
 def test_the_bottleneck_is_an_idle_reader(cluster):
     with cluster.client.iterate(Dataset.range(1 << 50).batch(1 << 16)):
         wait_until(
@@ -99,6 +110,15 @@ def test_the_bottleneck_is_an_idle_reader(cluster):
             )
         )
     await_quiet(cluster)
+
+
+def test_a_drained_leader_is_a_retry_and_no_error():
+    with watched_cluster(2) as cluster, cluster.client.iterate(Dataset.range(1 << 50).batch(1 << 16)) as stream:
+        read_until_direct(stream)
+        (running,) = wait_until(lambda: status(cluster.status_url)["streams"])
+        cluster.processes[1 + int(running["leader"][-1])].terminate()
+        (event,) = wait_until(lambda: status(cluster.status_url)["events"])
+        assert event["kind"] == "retry" and "has drained" in event["text"]
 
 
 def test_failed_elements_and_streams_are_errors(cluster, growth):

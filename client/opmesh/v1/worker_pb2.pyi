@@ -69,7 +69,7 @@ class WorkerReport(_message.Message):
     def __init__(self, busy_cores: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., tensor_bytes: _Optional[_Mapping[str, int]] = ..., streams: _Optional[_Iterable[_Union[StreamReport, _Mapping]]] = ...) -> None: ...
 
 class StreamReport(_message.Message):
-    __slots__ = ("id", "state", "opening", "stages", "opened_nanos", "seconds", "reader_seconds", "busy_nanos", "errors", "last_error")
+    __slots__ = ("id", "state", "opening", "stages", "opened_nanos", "seconds", "reader_seconds", "busy_nanos", "errors", "last_error", "failure")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         RUNNING: _ClassVar[StreamReport.State]
@@ -97,6 +97,7 @@ class StreamReport(_message.Message):
     BUSY_NANOS_FIELD_NUMBER: _ClassVar[int]
     ERRORS_FIELD_NUMBER: _ClassVar[int]
     LAST_ERROR_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
     id: str
     state: StreamReport.State
     opening: _containers.RepeatedCompositeFieldContainer[_coordinator_pb2.StageStats]
@@ -107,7 +108,8 @@ class StreamReport(_message.Message):
     busy_nanos: _containers.ScalarMap[str, int]
     errors: int
     last_error: _coordinator_pb2.ErrorDetail
-    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[StreamReport.State, str]] = ..., opening: _Optional[_Iterable[_Union[_coordinator_pb2.StageStats, _Mapping]]] = ..., stages: _Optional[_Iterable[_Union[_coordinator_pb2.StageStats, _Mapping]]] = ..., opened_nanos: _Optional[int] = ..., seconds: _Optional[float] = ..., reader_seconds: _Optional[float] = ..., busy_nanos: _Optional[_Mapping[str, int]] = ..., errors: _Optional[int] = ..., last_error: _Optional[_Union[_coordinator_pb2.ErrorDetail, _Mapping]] = ...) -> None: ...
+    failure: _coordinator_pb2.ErrorDetail
+    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[StreamReport.State, str]] = ..., opening: _Optional[_Iterable[_Union[_coordinator_pb2.StageStats, _Mapping]]] = ..., stages: _Optional[_Iterable[_Union[_coordinator_pb2.StageStats, _Mapping]]] = ..., opened_nanos: _Optional[int] = ..., seconds: _Optional[float] = ..., reader_seconds: _Optional[float] = ..., busy_nanos: _Optional[_Mapping[str, int]] = ..., errors: _Optional[int] = ..., last_error: _Optional[_Union[_coordinator_pb2.ErrorDetail, _Mapping]] = ..., failure: _Optional[_Union[_coordinator_pb2.ErrorDetail, _Mapping]] = ...) -> None: ...
 
 class JoinResponse(_message.Message):
     __slots__ = ("name", "task", "threads")

@@ -11,14 +11,13 @@ from grpc import StatusCode
 
 from opmesh import _chunks, _wire
 from opmesh._codec import Packed
-from opmesh._errors import Error
 from opmesh.v1.coordinator_pb2 import DirectRead, ReadRequest, ReadResponse, Span
 from opmesh.v1.worker_pb2 import LeadStreamRequest, RunPartitionRequest
 from opmesh_server.coordinator.addresses import Vantage
 from opmesh_server.coordinator.cluster import Member
 from opmesh_server.coordinator.plans import Plan, PlannedPart
 from opmesh_server.ops.core.context import Cancellation
-from opmesh_server.serving.calls import calling, first_message, worker_lost
+from opmesh_server.serving.calls import Drained, calling, first_message, worker_lost
 
 
 class Dispatch:
@@ -106,6 +105,6 @@ class Dispatch:
         except _wire.WorkerLost:
             if lost := next((each for each in self._members if each.lost.cancelled), None):
                 if lost.has_drained:  # No loss, so it does not count against the split that a stream was reading.
-                    raise Error(StatusCode.UNAVAILABLE, f"worker {lost.name} has drained", "read on") from None
+                    raise Drained(StatusCode.UNAVAILABLE, f"worker {lost.name} has drained", "read on") from None
                 raise worker_lost(lost.name, lost.why_lost) from None
             raise

@@ -83,7 +83,9 @@ class CoordinatorService(CoordinatorServiceServicer):
         placement = place_pipeline(prepared.pipeline(cluster.factory), cluster.devices)
         warnings = placement.assignment.warnings(request.strict)
         members = [cluster.members[name] for name in dict.fromkeys(map(worker_of, placement.devices))]
-        dispatch = Dispatch(members, ended, stream_id)
+        stop = Cancellation()  # Unlike `ended`, the loss of a worker raises it too.
+        stop.follow(ended)
+        dispatch = Dispatch(members, stop, stream_id)
         responses = dispatch.read(request)
         try:
             first = first_message(responses)

@@ -17,6 +17,7 @@ from opmesh_server.monitoring.events import Events, new_id
 from opmesh_server.monitoring.runs import Runs
 from opmesh_server.monitoring.streams import Streams
 from opmesh_server.monitoring.traffic import ROUTES
+from opmesh_server.serving.calls import Drained
 
 
 class WorkerLoad(NamedTuple):
@@ -64,7 +65,7 @@ class Activity:
         except Error as error:
             if not has_client():
                 raise
-            if isinstance(error, WorkerLost):
+            if isinstance(error, WorkerLost | Drained):
                 self.events.retried("stream", stream_id, error.cause)
             else:
                 self.events.failed("stream", stream_id, error)

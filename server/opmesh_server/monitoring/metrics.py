@@ -62,7 +62,7 @@ class _ActivityCollector(Collector):
     def _faults(self) -> Iterator[Metric]:
         events = self._activity.events
         yield CounterMetricFamily("opmesh_workers_lost", "Workers lost without draining.", events.workers_lost)
-        yield _counter("opmesh_retries", "Work tried again after a worker was lost.", "work", dict(events.retries))
+        yield _counter("opmesh_retries", "Work tried again after a worker left.", "work", dict(events.retries))
         errors = CounterMetricFamily("opmesh_errors", "Failed runs, streams and elements.", labels=["work", "code"])
         for labels, count in dict(events.errors).items():
             errors.add_metric(labels, count)

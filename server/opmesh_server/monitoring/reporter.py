@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 
 import psutil
+from grpc import StatusCode
 
 from opmesh import _wire
 from opmesh._errors import Error
@@ -17,6 +18,7 @@ from opmesh_server.data.read_ahead import Item
 from opmesh_server.data.statistics import Statistics
 from opmesh_server.data.stream import Progress
 from opmesh_server.monitoring import traffic
+from opmesh_server.monitoring.events import as_error
 from opmesh_server.ops.core.context import Context
 
 # Ended streams wait for the next heartbeat, and a worker that has lost its coordinator sends none.
@@ -34,6 +36,7 @@ class Reading:
         self._state = StreamReport.RUNNING
         self._errors = 0
         self._last_error: ErrorDetail | None = None
+        self._failure: ErrorDetail | None = None
         self._waits = 0.0, 0.0  # For the reader: the seconds of past waits, and when the present one began.
 
     def watch(self, items: Iterator[tuple[Item, Progress]]) -> Iterator[tuple[Item, Progress]]:
@@ -55,6 +58,12 @@ class Reading:
                 self.end(StreamReport.FAILED)
             raise
 
+    def failed_directly(self, failure: Exception) -> None:
+        """The coordinator learns of a lost worker and of a client that has left by itself."""
+        if (error := as_error(failure)).code not in (StatusCode.UNAVAILABLE, StatusCode.CANCELLED):
+            self._failure = _wire.to_detail(error)
+            self.end(StreamReport.FAILED)
+
     def end(self, state: StreamReport.State) -> None:
         if not self._ended:
             self._ended, self._state = time.monotonic(), state
@@ -72,6 +81,7 @@ class Reading:
             busy_nanos=self._context.stopwatch.busy_nanos() if self._context.stopwatch else {},
             errors=self._errors,
             last_error=self._last_error,
+            failure=self._failure,
         )
 
 

@@ -22,6 +22,10 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+class Drained(Error):
+    """A stream's worker has left in good order, and the client opens the stream again."""
+
+
 @contextmanager
 def _reporting_errors(rpc: grpc.ServicerContext) -> Iterator[None]:
     try:

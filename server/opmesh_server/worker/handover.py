@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -23,6 +23,7 @@ _METHOD = "/opmesh.v1.WorkerService/TakeStream"
 class _Offer:
     items: Items
     stream: Cancellation
+    on_failure: Callable[[Exception], None]
     released: threading.Event
 
 
@@ -35,9 +36,14 @@ class Handovers:
     def admits(self, method: str, ticket: str) -> bool:
         return method == _METHOD and ticket in self._offers
 
-    def lead(self, ticket: str, items: Items, stream: Cancellation) -> Iterator[ReadResponse]:
-        """The responses for the coordinator. Its call must outlast the reader's, since its end cancels `stream`."""
-        offer, ended = _Offer(items, stream, threading.Event()), threading.Event()
+    def lead(
+        self, ticket: str, items: Items, stream: Cancellation, on_failure: Callable[[Exception], None]
+    ) -> Iterator[ReadResponse]:
+        """The responses for the coordinator. Its call must outlast the reader's, since its end cancels `stream`.
+
+        `on_failure` hears of a failure that only the reader gets.
+        """
+        offer, ended = _Offer(items, stream, on_failure, threading.Event()), threading.Event()
         if ticket:
             self._offers[ticket] = offer
             for callback in (lambda: self._offers.pop(ticket, None), offer.released.set, ended.set):
@@ -56,5 +62,9 @@ class Handovers:
             raise Error(StatusCode.NOT_FOUND, "no stream waits for this ticket", "go on reading from the coordinator")
         offer.released.wait()
         offer.stream.raise_if_cancelled()
-        for messages in offer.items:
-            yield from messages
+        try:
+            for messages in offer.items:
+                yield from messages
+        except Exception as failure:
+            offer.on_failure(failure)
+            raise

@@ -154,16 +154,16 @@ class WorkerService(WorkerServiceServicer):
             Stream, dataset, seed, pipeline.fingerprint, shard, partial(open_lanes, request.peers, stopwatch)
         )
         context.run(stream.seek, read.position, read.skip)
+        opening = None, context.run(stream.progress)
+        reading = self.reporter.reading(request.stream_id, opening[1].statistics, context)
 
         def items() -> Items:
-            opening = None, context.run(stream.progress)
-            reading = self.reporter.reading(request.stream_id, opening[1].statistics, context)
             for item, progress in chain([opening], ReadAhead(reading.watch(stream.items()), context)):
                 head = ReadResponse(position=stream.position(progress, request.stream_id), in_flight=progress.in_flight)
                 head.spans.extend(stopwatch.take_spans())
                 yield item_messages(head, item, progress.statistics)
 
-        yield from self.handovers.lead(request.ticket, items(), context)
+        yield from self.handovers.lead(request.ticket, items(), context, reading.failed_directly)
 
     @streaming_handler
     def TakeStream(self, request: messages.TakeStreamRequest, rpc: grpc.ServicerContext) -> Iterator[ReadResponse]:
