@@ -3,7 +3,8 @@
 import { svg } from "./elements.js";
 
 const WIDTH = 136, HEIGHT = 38, COLUMN_GAP = 30, ROW_GAP = 10, MARGIN = 4;
-const MAX_LABEL = 18;
+const MAX_NAME = 18, MAX_OP = 20;
+const MIN_SCALE = 0.7; // A graph shrinks this far to fit the page, and then scrolls.
 
 // Each node goes as far right as its users allow, so that a constant stands beside the node that needs it.
 function columnsOf(nodes) {
@@ -50,7 +51,9 @@ function stack(column) {
 }
 
 const left = (slot) => slot.column * (WIDTH + COLUMN_GAP);
-const abridged = (text) => (text.length > MAX_LABEL ? `…${text.slice(1 - MAX_LABEL)}` : text);
+// Names differ at their ends, after their scopes, and ops at their beginnings.
+const shortName = (name) => (name.length > MAX_NAME ? `…${name.slice(1 - MAX_NAME)}` : name);
+const shortOp = (op) => (op.length > MAX_OP ? `${op.slice(0, MAX_OP - 2)}…` : op);
 
 function edge(from, to) {
   const start = left(from) + WIDTH, end = left(to), middle = (start + end) / 2;
@@ -64,8 +67,8 @@ function box(node, slot, colourOf) {
     { class: `node ${colourOf(node.device)}`, transform: `translate(${left(slot)} ${slot.y - HEIGHT / 2})` },
     svg("title", {}, [node.name, node.op, node.device].join("\n")),
     svg("rect", { width: WIDTH, height: HEIGHT, rx: 6 }),
-    svg("text", { x: 9, y: 16, class: "name" }, abridged(node.name)),
-    svg("text", { x: 9, y: 30, class: "op" }, abridged(node.op)),
+    svg("text", { x: 9, y: 16, class: "name" }, shortName(node.name)),
+    svg("text", { x: 9, y: 30, class: "op" }, shortOp(node.op)),
   );
 }
 
@@ -74,10 +77,12 @@ export function drawGraph(nodes, colourOf) {
   const top = slots.reduce((least, slot) => Math.min(least, slot.y - slot.height / 2), 0) - MARGIN;
   const height = slots.reduce((most, slot) => Math.max(most, slot.y + slot.height / 2), 0) + MARGIN - top;
   const width = columnCount * (WIDTH + COLUMN_GAP) - COLUMN_GAP + 2 * MARGIN;
-  return svg(
+  const drawing = svg(
     "svg",
     { width, height, viewBox: `${-MARGIN} ${top} ${width} ${height}`, role: "img", "aria-label": "The graph" },
     slots.flatMap((slot) => slot.next.map((next) => edge(slot, next))),
     nodes.map((node, at) => box(node, boxes[at], colourOf)),
   );
+  drawing.style.minWidth = `${MIN_SCALE * width}px`;
+  return drawing;
 }

@@ -73,7 +73,7 @@ function showWorkers(workers) {
 
 function stagesTable({ stages, bottleneck, reader }) {
   const columns = { Stage: "text", Op: "", Workers: "number", Elements: "number", "Per second": "number", Kept: "number", Dropped: "number", Busy: "" };
-  const named = (name, isSlowest) => [name, isSlowest && html("span", { class: "badge warn" }, "bottleneck")];
+  const named = (name, isSlowest) => [name, " ", isSlowest && html("span", { class: "badge warn" }, "bottleneck")];
   const rows = stages.map(({ name, op, workers, elements, rate, kept, dropped, busy }) => [
     { class: name === bottleneck ? "bottleneck" : "" },
     named(name, name === bottleneck),
