@@ -34,7 +34,7 @@ def crossed(cross):
 def batch_norm(is_training):
     x, scale = numbers(2, 3, 2, 4), numbers(4) + 1
     outputs = v1.nn.fused_batch_norm(x, scale, numbers(4), numbers(4), numbers(4) + 1, is_training=is_training)
-    return outputs, tf.gradients(outputs[0] ** 2, [x, scale])
+    return outputs, tf.gradients(outputs[0], [x, scale], numbers(2, 3, 2, 4)[::-1])
 
 
 def generated():
@@ -74,7 +74,7 @@ CALLS = {
     "format": lambda: [
         tf.strings.format("{} and {}", pair)
         for pair in (
-            (numbers(7, 2, 8) / 3, fed(np.float64([0.1, 1 / 3, 1e20, np.inf]))),
+            (numbers(7, 2, 8) / fed(np.float32(3)), fed(np.float64([0.1, 1 / 3, 1e20, np.inf]))),
             (fed('it\'s\n"é"\x01'), words().to_tensor()),
             (fed([True, False]), tf.range(fed(7))),
             (numbers(0), numbers(2, 0)),

@@ -62,7 +62,7 @@ MODELS = {
             layers.SeparableConv2D(4, 2, padding="same", dilation_rate=2),
             layers.Conv2D(4, 2, padding="same", dilation_rate=2),
             layers.GroupNormalization(2),
-            layers.AveragePooling2D(),
+            layers.AveragePooling2D(2),
             layers.Flatten(),
             layers.Dense(2),
         ),

@@ -12,20 +12,21 @@ from functools import reduce
 
 import numpy as np
 
-from opmesh._dtypes import Shape
+from opmesh._dtypes import DType, Shape
 from opmesh._errors import invalid
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
 from opmesh_server.ops.core.lowering import pointwise, pointwise_on_one_shape
 from opmesh_server.ops.core.scalar_functions import scalar_function
 from opmesh_server.ops.core.shapes import same_as
-from opmesh_server.ops.core.signature import COMPLEX, FLOATS, INTEGERS, NUMBERS, REALS, SIGNED, STRING
+from opmesh_server.ops.core.signature import COMPLEX, FLOATS, INTEGERS, NUMBERS, REALS, SIGNED, STRING, Types
 from opmesh_server.ops.core.vectorizing import on_rows
 from opmesh_server.ops.maths import string_operands
 from opmesh_server.ops.maths.blockwise import blockwise_op
 from opmesh_server.ops.maths.checks import require_same_shape
 from opmesh_server.ops.maths.formulas import BINARY, Formula, Ports, calling, elementwise_op
 from opmesh_server.ops.maths.precision import INEXACT
-from opmesh_server.values.tensors import Tensor
+from opmesh_server.values.lists import TensorList
+from opmesh_server.values.tensors import Tensor, Value
 
 
 def _integer_power(x: Tensor, y: Tensor) -> Tensor:
@@ -71,6 +72,16 @@ def add_all(first: Tensor, *others: Tensor) -> Tensor:
     for other in others:
         require_same_shape(first.shape, other.shape, "two of its inputs")
     return reduce(operator.add, others, first)
+
+
+def add_lists(*lists: Value) -> TensorList:
+    """Item by item, for the gradient of a loop. An item that was never set counts as zeros."""
+    if not all(isinstance(each, TensorList) for each in lists):
+        raise invalid("it is given variants that are not tensor lists", "add tensors, or lists of them")
+    if len({(each.dtype, each.length) for each in lists}) > 1:
+        raise invalid("its lists differ in dtype or in length", "make them agree")
+    terms = ([item for item in items if item is not None] for items in zip(*(x.items() for x in lists), strict=True))
+    return TensorList.of(lists[0].dtype, lists[0].element_shape, [add_all(*each) if each else None for each in terms])
 
 
 def _add_n_shape(op: Operator) -> Sequence[Shape]:
@@ -125,8 +136,8 @@ OPS = (
         "AddN",
         "inputs: N * T",
         "sum: T",
-        attrs={"N": int, "T": NUMBERS},
-        create=lambda op: add_all,
+        attrs={"N": int, "T": NUMBERS | Types.of("variant")},
+        create=lambda op: add_lists if op.attrs["T"] is DType.variant else add_all,
         infer_shape=_add_n_shape,
         vectorize=on_rows(lambda op: add_all),
         inline=lambda op: " + ".join(f"{{{at}}}" for at in range(len(op.inputs))),

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from opmesh._errors import invalid
 from opmesh_server.ops.arrays.common import checked_indices
 from opmesh_server.ops.arrays.sparse import UNEVEN, sparse_shape
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
+from opmesh_server.ops.core.shapes import scalar_item
 from opmesh_server.ops.core.signature import Types
 from opmesh_server.ops.maths.checks import with_rank
 from opmesh_server.ops.strings.buffers import as_scalar, check_joined_size, ranges
@@ -68,40 +70,50 @@ def _hashed(parts: Sequence[Tensor], key: int, buckets: int) -> Indices:
     return (hashes % np.uint64(buckets or 2**63 - 1)).astype(np.int64)
 
 
-def _joined(parts: Sequence[Tensor]) -> Strings:
+def _joined(parts: Sequence[Tensor], separator: bytes) -> Strings:
     texts = [x if isinstance(x, Strings) else Strings.from_arrow(pa.array(x).cast(pa.large_string())) for x in parts]
-    check_joined_size(texts, texts[0].size, _SEPARATOR)
-    return Strings.from_arrow(pc.binary_join_element_wise(*(x.to_arrow() for x in texts), as_scalar(_SEPARATOR)))
+    check_joined_size(texts, texts[0].size, separator)
+    return Strings.from_arrow(pc.binary_join_element_wise(*(x.to_arrow() for x in texts), as_scalar(separator)))
+
+
+def _cross(op: Operator, inputs: Sequence[Tensor], combine: Callable[[Sequence[Tensor]], Tensor]) -> Sequence[Tensor]:
+    count = op.attrs["N"]
+    sparse = map(_sparse_feature, inputs[:count], inputs[count : 2 * count], inputs[2 * count : 3 * count])
+    features = [*sparse, *map(_dense_feature, inputs[3 * count :])]
+    indices, parts = _combinations(features)
+    return indices, combine(parts), np.array([len(features[0].counts), indices[:, 1].max(initial=-1) + 1])
 
 
 def create_cross(op: Operator) -> Kernel:
-    count = op.attrs["N"]
-
-    def cross(*inputs: Tensor) -> Sequence[Tensor]:
-        sparse = map(_sparse_feature, inputs[:count], inputs[count : 2 * count], inputs[2 * count : 3 * count])
-        features = [*sparse, *map(_dense_feature, inputs[3 * count :])]
-        indices, parts = _combinations(features)
-        is_hashed = op.attrs["hashed_output"]
-        values = _hashed(parts, op.attrs["hash_key"], op.attrs["num_buckets"]) if is_hashed else _joined(parts)
-        return indices, values, np.array([len(features[0].counts), indices[:, 1].max(initial=-1) + 1])
-
-    return cross
+    hashed = partial(_hashed, key=op.attrs["hash_key"], buckets=op.attrs["num_buckets"])
+    combine = hashed if op.attrs["hashed_output"] else partial(_joined, separator=_SEPARATOR)
+    return lambda *inputs: _cross(op, inputs, combine)
 
 
-def verify_cross(op: Operator) -> None:
+def create_cross_with_separator(op: Operator) -> Kernel:
+    return lambda *inputs: _cross(op, inputs[:-1], partial(_joined, separator=scalar_item(inputs[-1], "sep")))
+
+
+def verify_features(op: Operator) -> None:
     dtypes = {*op.attrs["sparse_types"], *op.attrs["dense_types"]}
     if not dtypes or not dtypes <= _FEATURE_TYPES.allowed or len(op.attrs["sparse_types"]) != op.attrs["N"]:
         raise invalid(
             "its features are not all strings or int64", "give it at least one, and values for each sparse one"
         )
+
+
+def verify_cross(op: Operator) -> None:
+    verify_features(op)
     if op.attrs["num_buckets"] < 0 or op.attrs["hashed_output"] != (op.attrs["out_type"] is DType.int64):
         raise invalid("its settings disagree", "use int64 and 0 or more buckets for hashes, and string otherwise")
 
 
+_FEATURES = "indices: N * int64, values: *sparse_types, shapes: N * int64, dense_inputs: *dense_types"
+
 OPS = (
     OpDef(
         "SparseCross",
-        "indices: N * int64, values: *sparse_types, shapes: N * int64, dense_inputs: *dense_types",
+        _FEATURES,
         "output_indices: int64, output_values: out_type, output_shape: int64",
         attrs={
             "N": int,
@@ -114,6 +126,16 @@ OPS = (
         },
         create=create_cross,
         verify=verify_cross,
+        infer_shape=lambda op: [(None, 2), (None,), (2,)],
+        vectorize=UNEVEN,
+    ),
+    OpDef(
+        "SparseCrossV2",
+        f"{_FEATURES}, sep: string",
+        "output_indices: int64, output_values: string, output_shape: int64",
+        attrs={"N": int, "sparse_types": tuple, "dense_types": tuple},
+        create=create_cross_with_separator,
+        verify=verify_features,
         infer_shape=lambda op: [(None, 2), (None,), (2,)],
         vectorize=UNEVEN,
     ),
