@@ -20,6 +20,7 @@ from ray.cluster_utils import Cluster
 import opmesh
 from opmesh import Dataset
 from opmesh_server.ray import RayCluster, start_cluster
+from tests.support.docs import samples
 from tests.support.errors import fails
 from tests.support.isolation import only_isolated
 from tests.support.processes import is_running, wait_until
@@ -91,6 +92,12 @@ def test_up_serves_until_it_is_stopped(nodes, tmp_path):
             assert up.wait(60) == 0 and not token_file.exists()
         finally:
             up.kill()
+    await_free_cpus(2 * CPUS_PER_NODE)
+
+
+def test_the_manuals_sample(nodes):
+    (sample,) = samples("docs/ray.md")
+    subprocess.run([sys.executable, "-c", sample], env={**os.environ, "RAY_ADDRESS": nodes.address}, check=True)
     await_free_cpus(2 * CPUS_PER_NODE)
 
 

@@ -1,0 +1,90 @@
+"""The manual's Python is run. A page that needs TensorFlow, Ray or PyTorch is run by a test in tests/peers."""
+
+import gzip
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+
+import opmesh
+from opmesh_server.catalog import FACTORY
+from opmesh_server.ops.core.definition import OpDef
+from opmesh_server.ops.core.shapes import broadcast_inputs
+from opmesh_server.ops.core.signature import NUMBERS
+from opmesh_server.ops.core.vectorizing import elementwise
+from tests.support.docs import PAGES, ROOT, run_samples, samples
+from tests.support.records import example, tfrecords
+
+PEERS = "".join(file.read_text(encoding="utf-8") for file in ROOT.glob("tests/peers/*.py"))
+TESTED_BELOW = ("docs/adding-an-op.md", "docs/builder.md", "docs/data.md")
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(name, content):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if samples(page) and page not in TESTED_BELOW and f'{Path(page).name}"' not in PEERS],
+)
+def test_a_page_that_checks_itself(page, client, monkeypatch):
+    monkeypatch.setattr(opmesh, "local", lambda workers=2: opmesh.connect(client.address))
+    run_samples(samples(page))
+
+
+def test_builder():
+    write("logs/a.log", b"INFO fine\nERROR disk full\n")
+    write("logs/b.log.gz", b"ERROR again\n")
+    made = run_samples(samples("docs/builder.md"))
+    with opmesh.local(workers=2) as client, client.session(made["graph"]) as session:
+        assert client.run(made["steps"], feeds={made["start"]: 27}) == 111
+        feeds = {made["images"]: np.ones((1, 28, 28, 3), np.float32), made["scores"]: np.float32([range(10)])}
+        pooled, indices = client.run([made["pooled"], made["indices"]], feeds=feeds)
+        assert (pooled.shape, indices.tolist()) == ((1, 14, 14, 3), [[9, 8, 7, 6, 5]])
+        session.run(targets=["init"])
+        assert [session.run(name) for name in ("step:0", "step:0", "total:0")] == [1, 2, 2]
+        assert [batch["words"].tolist() for batch in client.iterate(made["batches"])] == [[3, 2]]
+
+
+def test_data():
+    write("trips/may.csv", b"fare,company\n,Blue\n")
+    write("train-0.gz", tfrecords([example(label=[1], tokens=[b"hi"])]))
+    Path("events").mkdir()
+    pa.parquet.write_table(pa.table({"user": [7], "clicks": [[2]]}), "events/0.parquet")
+    made = run_samples(samples("docs/data.md"))
+    with opmesh.local(workers=1) as client:
+        assert [list(client.iterate(made[name])) for name in ("trips", "events", "examples")] == [
+            [{"company": b"Blue", "fare": 0}],
+            [{"user": 7, "clicks": [2]}],
+            [{"label": 1, "tokens": [b"hi"]}],
+        ]
+
+
+def test_adding_an_op(tmp_path, monkeypatch):
+    module, use, built_in = samples("docs/adding-an-op.md")
+    write("shouting/shouting.py", module.encode())
+    write("shouting/pyproject.toml", samples("docs/adding-an-op.md", "toml")[0].encode())
+    install = ["install", "--quiet", "--no-index", "--no-build-isolation", "--target", "site", "./shouting"]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
+    run_samples([use])
+
+    names = {
+        "OpDef": OpDef,
+        "NUMBERS": NUMBERS,
+        "np": np,
+        "broadcast_inputs": broadcast_inputs,
+        "elementwise": elementwise,
+    }
+    assert FACTORY.exists(eval(built_in, names).type)
