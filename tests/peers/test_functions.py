@@ -77,7 +77,7 @@ CALLS = {
             (numbers(7, 2, 8) / fed(np.float32(3)), fed(np.float64([0.1, 1 / 3, 1e20, np.inf]))),
             (fed('it\'s\n"é"\x01'), words().to_tensor()),
             (fed([True, False]), tf.range(fed(7))),
-            (numbers(0), numbers(2, 0)),
+            (numbers(0), numbers(1, 1)),
         )
     ],
     "generator": generated,
