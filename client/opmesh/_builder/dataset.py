@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 
 from opmesh import _nest
 from opmesh._attrs import ShapeAttr
-from opmesh._builder import batching, shapes
+from opmesh._builder import batching, elements
 from opmesh._builder.apply import apply
 from opmesh._builder.columns import Columns, Defaults
-from opmesh._builder.convert import as_count, as_tensor, constant, static_integer
+from opmesh._builder.convert import as_count, constant, static_integer
 from opmesh._builder.files import DATASET_HANDLE, Patterns, read_csv, read_parquet, read_strings
 from opmesh._builder.placement import ANYWHERE, placed
 from opmesh._builder.random import seed_pair
@@ -57,7 +57,7 @@ class Dataset:
     @staticmethod
     def from_tensor_slices(tensors: Any, *, name: str | None = None) -> Dataset:
         """The rows of a tensor, or of nested tuples and dicts of tensors that are equally long. A list is a tensor."""
-        element = _as_element(tensors, "from_tensor_slices")
+        element = elements.as_element(tensors, "from_tensor_slices")
         components = _nest.flatten(element)
         if any(tensor.shape == () for tensor in components):
             raise invalid("from_tensor_slices cannot slice a scalar", "put values in a list, or call from_tensors")
@@ -70,9 +70,11 @@ class Dataset:
     @staticmethod
     def from_tensors(tensors: Any, *, name: str | None = None) -> Dataset:
         """A dataset of one element."""
-        element = _as_element(tensors, "from_tensors")
+        element = elements.as_element(tensors, "from_tensors")
         components = _nest.flatten(element)
-        return _stage("TensorDataset", "tensors", components, _spec_of(element), name, types_attr="Toutput_types")
+        return _stage(
+            "TensorDataset", "tensors", components, elements.spec_of(element), name, types_attr="Toutput_types"
+        )
 
     @staticmethod
     def text_lines(patterns: Patterns, compression: str | None = None, *, name: str | None = None) -> Dataset:
@@ -117,7 +119,7 @@ class Dataset:
     @staticmethod
     def zip(*datasets: Any, name: str | None = None) -> Dataset:
         """An element from each dataset in turn, until one ends. Give several, or one tuple or dict of them."""
-        structure = _map_components(datasets[0] if len(datasets) == 1 else datasets, _as_zipped)
+        structure = elements.map_components(datasets[0] if len(datasets) == 1 else datasets, _as_zipped)
         handles = [dataset._handle for dataset in _nest.flatten(structure)]
         if not handles:
             raise invalid("zip was given no datasets", "give at least one")
@@ -137,9 +139,9 @@ class Dataset:
             remedy = "return the new element" if result is None else "use flat_map"
             raise invalid(f"the function of map returns {result!r}", remedy)
         with trace.entered():
-            element = _as_element(tuple(result) if isinstance(result, list) else result, "map")
+            element = elements.as_element(tuple(result) if isinstance(result, list) else result, "map")
         body = trace.returning(_nest.flatten(element))
-        return self._calling("MapDataset", "map", "f", body, _spec_of(element), name, preserve_cardinality=True)
+        return self._calling("MapDataset", "map", "f", body, elements.spec_of(element), name, preserve_cardinality=True)
 
     def flat_map(self, function: Callable[..., Dataset], *, name: str | None = None) -> Dataset:
         """The elements of the dataset that `function` gives for each element."""
@@ -166,24 +168,12 @@ class Dataset:
 
     def scan(self, initial_state: Any, function: Callable[[Any, Any], Any], *, name: str | None = None) -> Dataset:
         """A map with a state: `function(state, element)` returns the next state and the new element."""
-        initial = _as_element(initial_state, "scan")
-        state = _nest.flatten(_spec_of(initial))
-        while True:  # Until the state's shapes settle.
-            trace = Trace("the function of scan", [*state, *_nest.flatten(self._spec)])
-            result = trace.call(function, _nest.pack((initial, self._spec), trace.parameters))
-            if not isinstance(result, tuple | list) or len(result) != 2:
-                raise invalid(f"the function of scan returns {result!r:.60}", "return (state, element)")
-            with trace.entered():
-                following, element = (_as_element(part, "scan") for part in result)
-            if not _agree(initial, following):
-                cause = f"the state of scan starts as {_spec_of(initial)} but becomes {_spec_of(following)}"
-                raise invalid(cause, "keep its structure and dtypes; np.int64(0) starts a 64-bit count")
-            relaxed = [*map(_either, state, _nest.flatten(following))]
-            if relaxed == state:
-                break
-            state = relaxed
-        body, spec = trace.returning(_nest.flatten((following, element))), _spec_of(element)
-        attrs: dict[str, Any] = {"Tstate": [part.dtype for part in state], "preserve_cardinality": True}
+        initial = elements.as_element(initial_state, "scan")
+        body, spec = elements.trace_scan(function, initial, self._spec)
+        attrs: dict[str, Any] = {
+            "Tstate": [part.dtype for part in _nest.flatten(initial)],
+            "preserve_cardinality": True,
+        }
         return self._calling("ScanDataset", "scan", "f", body, spec, name, _nest.flatten(initial), **attrs)
 
     def batch(self, batch_size: TensorLike, drop_remainder: bool = False, *, name: str | None = None) -> Dataset:
@@ -236,9 +226,9 @@ class Dataset:
 
     def concatenate(self, dataset: Dataset, *, name: str | None = None) -> Dataset:
         """These elements, and then those of a dataset with the same structure and dtypes."""
-        if not isinstance(dataset, Dataset) or not _agree(self._spec, dataset._spec):
+        if not isinstance(dataset, Dataset) or not elements.agree(self._spec, dataset._spec):
             raise invalid(f"{dataset!r:.200} cannot follow {self!r:.200}", "give them one structure and equal dtypes")
-        spec = _nest.pack(self._spec, [*map(_either, _nest.flatten(self._spec), _nest.flatten(dataset._spec))])
+        spec = _nest.pack(self._spec, [*map(elements.either, _nest.flatten(self._spec), _nest.flatten(dataset._spec))])
         return _stage("ConcatenateDataset", "concatenate", [self._handle, dataset._handle], spec, name)
 
     def shard(self, num_shards: TensorLike, index: TensorLike, *, name: str | None = None) -> Dataset:
@@ -363,38 +353,9 @@ def _positive(value: TensorLike, what: str) -> Tensor:
     return count
 
 
-def _agree(first: Any, second: Any) -> bool:
-    """Whether two elements have one structure and the same dtypes."""
-    dtypes = [[leaf.dtype for leaf in _nest.flatten(element)] for element in (first, second)]
-    return _nest.paths(first) == _nest.paths(second) and dtypes[0] == dtypes[1]
-
-
-def _either(first: TensorSpec, second: Tensor | TensorSpec) -> TensorSpec:
-    return TensorSpec(first.dtype, shapes.either(first.shape, second.shape))
-
-
-def _map_components(value: Any, convert: Callable[[Any], Any]) -> Any:
-    """Convert the leaves of an element, in which, as in tf.data, only tuples and dicts are structure."""
-    if not isinstance(value, tuple | dict):
-        return convert(value)
-    children = value.values() if isinstance(value, dict) else value
-    return _nest.rebuild(value, [_map_components(child, convert) for child in children])
-
-
-def _as_element(value: Any, user: str) -> Any:
-    element = _map_components(value, as_tensor)
-    if not _nest.flatten(element):
-        raise invalid(f"{user} would give elements with nothing in them", "give at least one tensor")
-    return element
-
-
 def _as_zipped(value: object) -> Any:
     if isinstance(value, list):
-        return _map_components(tuple(value), _as_zipped)
+        return elements.map_components(tuple(value), _as_zipped)
     if not isinstance(value, Dataset):
         raise invalid(f"zip was given {value!r:.60}", "give datasets; Dataset.from_tensor_slices makes one")
     return value
-
-
-def _spec_of(element: Any) -> Any:
-    return _nest.map_leaves(lambda tensor: TensorSpec(tensor.dtype, tensor.shape), element)
