@@ -9,8 +9,6 @@ from collections import Counter, deque
 from random import randbytes
 from typing import Literal, NamedTuple, TypeAlias
 
-from grpc import StatusCode
-
 from opmesh._errors import Error
 from opmesh._wire import shortened
 
@@ -61,7 +59,3 @@ class Events:
 def new_id() -> str:
     """For a run or a stream. It is a name, and grants nothing."""
     return randbytes(6).hex()
-
-
-def as_error(failure: BaseException) -> Error:
-    return failure if isinstance(failure, Error) else Error(StatusCode.INTERNAL, repr(failure))

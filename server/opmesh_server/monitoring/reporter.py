@@ -18,8 +18,8 @@ from opmesh_server.data.read_ahead import Item
 from opmesh_server.data.statistics import Statistics
 from opmesh_server.data.stream import Progress
 from opmesh_server.monitoring import traffic
-from opmesh_server.monitoring.events import as_error
 from opmesh_server.ops.core.context import Context
+from opmesh_server.serving.calls import error_for
 
 # Ended streams wait for the next heartbeat, and a worker that has lost its coordinator sends none.
 _MAX_ENDED = 4096
@@ -60,7 +60,7 @@ class Reading:
 
     def failed_directly(self, failure: Exception) -> None:
         """The coordinator learns of a lost worker and of a client that has left by itself."""
-        if (error := as_error(failure)).code not in (StatusCode.UNAVAILABLE, StatusCode.CANCELLED):
+        if (error := error_for(failure)).code not in (StatusCode.UNAVAILABLE, StatusCode.CANCELLED):
             self._failure = _wire.to_detail(error)
             self.end(StreamReport.FAILED)
 

@@ -12,9 +12,10 @@ from typing import Self, TypeAlias
 
 from grpc import StatusCode
 
-from opmesh_server.monitoring.events import Events, as_error, new_id
+from opmesh_server.monitoring.events import Events, new_id
 from opmesh_server.monitoring.sketch import Sketch
 from opmesh_server.ops.core.context import Cancellation
+from opmesh_server.serving.calls import error_for
 
 # A graph's id, and the fetches and targets. A training loop is one line of the history, and does not flush the rest.
 Kind: TypeAlias = tuple[str, tuple[str, ...], tuple[str, ...]]
@@ -42,7 +43,7 @@ class RunRecord:
         self._runs.finish(self, "OK" if failure is None else self._code_of(failure))
 
     def _code_of(self, failure: BaseException) -> str:
-        if self._ended.cancelled or (error := as_error(failure)).code is StatusCode.CANCELLED:
+        if self._ended.cancelled or (error := error_for(failure)).code is StatusCode.CANCELLED:
             return StatusCode.CANCELLED.name
         self._runs.events.failed("run", self.id, error)
         return error.code.name

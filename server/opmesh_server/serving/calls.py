@@ -37,11 +37,19 @@ def _reporting_errors(rpc: grpc.ServicerContext) -> Iterator[None]:
 
 
 def as_error(failure: Exception) -> Error:
+    """As `error_for`, and a fault of our own is logged."""
+    error = error_for(failure)
+    if error is not failure and error.code is StatusCode.INTERNAL:
+        _log.error("a call failed unexpectedly", exc_info=failure)
+    return error
+
+
+def error_for(failure: BaseException) -> Error:
+    """What the caller is told."""
     if isinstance(failure, Error):
         return failure
     if isinstance(failure, MemoryError | RecursionError):
         return limits.exhaustion(failure)
-    _log.error("a call failed unexpectedly", exc_info=failure)
     return Error(StatusCode.INTERNAL, f"opmesh has a fault: {failure!r}", "report it, with the server's log")
 
 
