@@ -156,9 +156,9 @@ def test_devices_and_step_statistics(ours):
 
 
 def test_missing_device_is_an_error_unless_placement_is_soft(target):
-    with tf.device("/job:nowhere"):
+    with tf.device("/device:GPU:7"):
         x = tf.constant(1) + 1
-    with pytest.raises(tf.errors.InvalidArgumentError, match="nowhere"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="GPU:7"):
         v1.Session(target, config=v1.ConfigProto()).run(x)
     assert v1.Session(target, config=v1.ConfigProto(allow_soft_placement=True)).run(x) == 2
 
