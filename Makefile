@@ -8,6 +8,7 @@ GRPCIO_TOOLS = grpcio-tools==1.66.2
 TENSORFLOW = tensorflow-cpu==2.22.*
 PADDLE = paddlepaddle==2.6.2
 RAY = ray[data]==2.61.*
+TRAINERS = torch==2.13.0 torchdata==0.11.* jax==0.10.*
 
 .PHONY: help demo test fuzz test-peers test-compose test-install chaos lint bench protos check-protos ops-page
 
@@ -23,7 +24,7 @@ test: .venv/.installed ## Run the tests that need neither TensorFlow nor Docker
 fuzz: .venv/.installed ## Give the parsers damaged input for some minutes; SEED=n tries other input
 	OPMESH_FUZZ_ROUNDS=$(or $(ROUNDS),20000) OPMESH_FUZZ_SEED=$(or $(SEED),0) .venv/bin/pytest tests/fuzz -s --timeout 0 $(ARGS)
 
-test-peers: .venv-peers/.installed .venv-paddle/.installed ## Compare with live TensorFlow and Paddle
+test-peers: .venv-peers/.installed .venv-paddle/.installed ## Compare with live TensorFlow and Paddle, and drive other systems' clients
 	.venv-peers/bin/pytest tests/peers $(ARGS)
 
 test-compose: .venv/.installed ## Test the Docker Compose cluster
@@ -77,7 +78,7 @@ check-protos: .venv-protos/.installed ## Fail if client/opmesh/v1 is stale
 
 .venv-peers/.installed: pyproject.toml Makefile
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/python $(PIP_INSTALL) --editable ".[test]" "$(TENSORFLOW)" "$(RAY)" matplotlib selenium
+	.venv-peers/bin/python $(PIP_INSTALL) --editable ".[test]" "$(TENSORFLOW)" "$(RAY)" $(TRAINERS:%="%") matplotlib selenium
 	@touch $@
 
 .venv-paddle/.installed: Makefile

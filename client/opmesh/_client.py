@@ -143,6 +143,7 @@ class Client:
         *,
         resume: bytes | None = None,
         shard: tuple[int, int] | None = None,
+        epoch: int = 0,
         timeout: float | None = None,
         strict: bool = False,
     ) -> Stream:
@@ -153,14 +154,16 @@ class Client:
         Args:
             resume: What `Stream.checkpoint` returned, to go on from there.
             shard: (index, count), for the elements whose position modulo `count` is `index`.
+            epoch: Which pass this is. Each has its own shuffles, on which its shards agree.
             timeout: Seconds after which the whole stream is stopped.
             strict: As for `run`.
         """
         request = ReadRequest(graph=load_graph(dataset).serialized, strict=strict, reader=location(self.address))
+        request.epoch = checked_epoch(epoch)
         if resume is not None:
             request.position, request.skip = _checkpoint.decode(resume)
         if shard is not None:
-            request.shard_index, request.shard_count = _checked_shard(shard)
+            request.shard_index, request.shard_count = checked_shard(shard)
         return Stream(self._connection, request, element_packer(dataset), timeout)
 
     def load(self, path: str | os.PathLike[str], *, strict: bool = False, placement: Rule = "cost") -> Model:
@@ -223,7 +226,13 @@ class Client:
         return status
 
 
-def _checked_shard(shard: object) -> tuple[int, int]:
+def checked_epoch(epoch: object) -> int:
+    if isinstance(epoch, int | np.integer) and 0 <= int(epoch) < 1 << 32:
+        return int(epoch)
+    raise invalid(f"there is no epoch {epoch!r:.40}", "count epochs from 0")
+
+
+def checked_shard(shard: object) -> tuple[int, int]:
     match shard:
         case (int() | np.integer() as index, int() | np.integer() as count) if 0 <= index < count < 1 << 31:
             return int(index), int(count)

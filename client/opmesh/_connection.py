@@ -13,11 +13,14 @@ import grpc
 import numpy as np
 from grpc import StatusCode
 
-from opmesh import _wire
+from opmesh import _forks, _wire
 from opmesh._access import Access
+from opmesh._direct import DirectCall
 from opmesh._errors import Error, PlacementWarning, invalid
 from opmesh._lines import Lines
+from opmesh._piped import PipedCall
 from opmesh._timeline import Timeline
+from opmesh.v1.coordinator_pb2 import ReadRequest
 from opmesh.v1.coordinator_pb2_grpc import CoordinatorServiceStub
 
 # About thirty years. gRPC takes a much later deadline, or an infinite one, for one in the past.
@@ -26,22 +29,32 @@ _LONGEST_TIMEOUT = 1e9
 
 class Connection:
     def __init__(self, address: str, access: Access) -> None:
+        _forks.require_grpc()
         self.address, self.access = address, access
         self._channel = _wire.open_channel(address, access)
         self._stub = CoordinatorServiceStub(self._channel)
         self._runs = Lines(self._stub.RunChunked)
         self._is_closed = False
         self.timeline: Timeline | None = None  # Set while `Client.trace` records.
+        _forks.open_connections.add(self)
 
     @property
     def stub(self) -> CoordinatorServiceStub:
         self._require_open()
+        _forks.require_grpc()
         return self._stub
 
     @property
     def runs(self) -> Lines:
         self._require_open()
+        _forks.require_grpc()
         return self._runs
+
+    def read(self, request: ReadRequest, timeout: float | None) -> DirectCall | PipedCall:
+        self._require_open()
+        if _forks.is_grpc_usable:
+            return DirectCall(self._stub.Read(request, timeout), request, self.access)
+        return PipedCall(self.address, self.access, request, timeout)
 
     def _require_open(self) -> None:
         if self._is_closed:
@@ -49,7 +62,9 @@ class Connection:
 
     def close(self) -> None:
         self._is_closed = True
-        self._channel.close()
+        if _forks.is_grpc_usable:  # Otherwise the socket is the parent's.
+            self._channel.close()
+        _forks.open_connections.discard(self)
 
     @contextmanager
     def calling(self, what: str, timeout: float | None = None) -> Iterator[None]:

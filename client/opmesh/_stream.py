@@ -10,11 +10,10 @@ from typing import Any, Self
 
 from grpc import StatusCode
 
-from opmesh import _checkpoint, _codec, _nest, _wire
+from opmesh import _checkpoint, _codec, _forks, _nest, _wire
 from opmesh._codec import Array, Packed
 from opmesh._composite import composite_rows
 from opmesh._connection import Connection, grpc_timeout, warn
-from opmesh._direct import DirectCall
 from opmesh._dtypes import DType
 from opmesh._errors import Error
 from opmesh._reading import Reading
@@ -31,14 +30,14 @@ class Stream:
         self._pack = pack
         self._timeline, request.trace = connection.timeline, bool(connection.timeline)
         self._elements: Iterator[Sequence[Any]] = iter(())
-        self._lock = threading.Lock()
+        self._lock, self._fork_depth = threading.Lock(), _forks.depth
         timeout, started = grpc_timeout(timeout), time.monotonic()
 
         def start(request: ReadRequest) -> Any:
-            read = connection.stub.Read(request, None if timeout is None else timeout - (time.monotonic() - started))
-            return DirectCall(read, request, connection.access)
+            return connection.read(request, None if timeout is None else timeout - (time.monotonic() - started))
 
         self._reading = Reading(request, start, lambda: connection.calling("the stream", timeout))
+        _forks.call_holders.add(self)
         self._reading.open()
         self._position, self._consumed = self._reading.latest.position, 0
         warn(self._reading.latest.warnings)
@@ -47,6 +46,8 @@ class Stream:
         return self
 
     def __next__(self) -> Any:
+        if self._fork_depth != _forks.depth:
+            raise _inherited()
         with self._lock:
             while (element := next(self._elements, None)) is None:
                 self._receive()
@@ -55,6 +56,8 @@ class Stream:
 
     def checkpoint(self) -> bytes:
         """The place after the last element returned, for `Client.iterate(dataset, resume=...)`."""
+        if self._fork_depth != _forks.depth:
+            raise _inherited()
         with self._lock:
             if not self._position:
                 cause = "the pipeline changes variables, so reading it again would not give the same elements"
@@ -74,7 +77,8 @@ class Stream:
 
     def close(self) -> None:
         """Stop the work on the cluster. The stream then has no more elements."""
-        self._reading.close()
+        if self._fork_depth == _forks.depth:  # Otherwise the stream is the parent's.
+            self._reading.close()
         self._elements = iter(())
 
     def __enter__(self) -> Self:
@@ -100,6 +104,11 @@ class Stream:
             self._consumed = 1
             raise _wire.from_detail(self._reading.latest.error)
         self._elements = zip(*_columns(tensors), strict=True)
+
+
+def _inherited() -> Error:
+    cause = "the stream was opened before this process was forked, and belongs to its parent"
+    return Error(StatusCode.FAILED_PRECONDITION, cause, "call `iterate` again here")
 
 
 def _columns(tensors: Sequence[Packed]) -> Iterator[Any]:

@@ -41,12 +41,9 @@ def numbers(elements):
 
 def assert_same_elements(actual, expected):
     for got, wanted in zip(actual, expected, strict=True):
-        tf.nest.map_structure(
-            lambda a, b: np.testing.assert_array_equal(a.numpy(), b.numpy(), strict=True),
-            got,
-            wanted,
-            expand_composites=True,
-        )
+        tf.nest.assert_same_structure(got, wanted, expand_composites=True)
+        for a, b in zip(*(tf.nest.flatten(each, expand_composites=True) for each in (got, wanted)), strict=True):
+            np.testing.assert_array_equal(a.numpy(), b.numpy(), strict=True)
 
 
 @pytest.mark.parametrize("mode", [OFF, DYNAMIC, "distributed_epoch"])
@@ -89,6 +86,16 @@ def test_elements_are_those_of_a_local_read(served, pipeline):
     assert_same_elements(served(PIPELINES[pipeline]()), PIPELINES[pipeline]())
 
 
+def test_seeded_shuffle_has_another_order_in_each_epoch(served):
+    dataset = Dataset.range(50).shuffle(50, seed=7)
+    assert_same_elements(served(dataset).repeat(3), dataset.repeat(3))
+
+
+def test_distributed_snapshot_is_refused(cluster, tmp_path):
+    with pytest.raises(tf.errors.UnimplementedError, match="snapshots"):
+        tf.data.experimental.distributed_save(Dataset.range(3), str(tmp_path), cluster.address)
+
+
 def test_reader_that_may_use_any_worker(served):
     assert numbers(served(Dataset.range(500), target_workers="ANY", max_outstanding_requests=8)) == [*range(500)]
 
@@ -114,7 +121,7 @@ def test_registered_datasets(cluster):
     assert_same_elements(service.from_dataset_id(DYNAMIC, target, "mine", dataset.element_spec), dataset)
     with pytest.raises(tf.errors.InvalidArgumentError, match="already registered"):
         service.register_dataset(target, Dataset.range(4), dataset_id="mine")
-    with pytest.raises(tf.errors.NotFoundError, match="no dataset 'theirs'"):
+    with pytest.raises(tf.errors.NotFoundError, match="theirs not found"):
         list(service.from_dataset_id(OFF, target, "theirs", dataset.element_spec))
 
 

@@ -104,13 +104,14 @@ class OpenSessionResponse(_message.Message):
     def __init__(self, session: _Optional[str] = ...) -> None: ...
 
 class ReadRequest(_message.Message):
-    __slots__ = ("graph", "position", "skip", "shard_index", "shard_count", "strict", "trace", "reader")
+    __slots__ = ("graph", "position", "skip", "shard_index", "shard_count", "strict", "epoch", "trace", "reader")
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     POSITION_FIELD_NUMBER: _ClassVar[int]
     SKIP_FIELD_NUMBER: _ClassVar[int]
     SHARD_INDEX_FIELD_NUMBER: _ClassVar[int]
     SHARD_COUNT_FIELD_NUMBER: _ClassVar[int]
     STRICT_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
     TRACE_FIELD_NUMBER: _ClassVar[int]
     READER_FIELD_NUMBER: _ClassVar[int]
     graph: bytes
@@ -119,9 +120,10 @@ class ReadRequest(_message.Message):
     shard_index: int
     shard_count: int
     strict: bool
+    epoch: int
     trace: bool
     reader: Location
-    def __init__(self, graph: _Optional[bytes] = ..., position: _Optional[bytes] = ..., skip: _Optional[int] = ..., shard_index: _Optional[int] = ..., shard_count: _Optional[int] = ..., strict: bool = ..., trace: bool = ..., reader: _Optional[_Union[Location, _Mapping]] = ...) -> None: ...
+    def __init__(self, graph: _Optional[bytes] = ..., position: _Optional[bytes] = ..., skip: _Optional[int] = ..., shard_index: _Optional[int] = ..., shard_count: _Optional[int] = ..., strict: bool = ..., epoch: _Optional[int] = ..., trace: bool = ..., reader: _Optional[_Union[Location, _Mapping]] = ...) -> None: ...
 
 class Location(_message.Message):
     __slots__ = ("network", "coordinator_host")

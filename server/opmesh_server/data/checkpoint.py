@@ -41,7 +41,7 @@ class PositionCodec:
     def decode(self, encoded: bytes) -> State:
         pipeline, files, _, state = _parse(encoded)
         if pipeline != self.pipeline:
-            raise invalid("the position was saved from another pipeline, or another shard", "resume the same one")
+            raise invalid("the position was saved from another pipeline, shard or epoch", "resume the same one")
         if files != self.files:
             cause = "the pipeline's files have changed in name, number or size since the position was saved"
             raise Error(StatusCode.FAILED_PRECONDITION, cause, "restore the files, or read from the beginning")

@@ -65,6 +65,7 @@ class Stream:
         fingerprint: str,
         shard: tuple[int, int] | None,
         open_lanes: OpenLanes,
+        epoch: int = 0,
     ) -> None:
         if DType.resource in dataset.dtypes:
             raise unimplemented(f"its elements hold {list(dataset.dtypes)}", "map them to plain tensors")
@@ -72,10 +73,12 @@ class Stream:
             op = Operator(Node("reader_shard", "ShardDataset"), stages.SHARD)
             dataset = stages.ReaderShard(op, dataset, np.int64(shard[1]), np.int64(shard[0]))
             fingerprint += f"/{shard[0]}/{shard[1]}"
+        if epoch:
+            fingerprint += f"@{epoch}"
         self._changes_state = dataset.effect is Effect.WRITES
         self._codec = PositionCodec.of(fingerprint, dataset)
         self._spreads: dict[Dataset, Spread] = {}
-        scope = SpreadingScope(self._changes_state, seed, open_lanes=open_lanes, spreads=self._spreads)
+        scope = SpreadingScope(self._changes_state, seed, epoch, open_lanes=open_lanes, spreads=self._spreads)
         self._seed, self._dtypes, self._iterator = seed, dataset.dtypes, scope.open(dataset)
 
     def seek(self, position: bytes, skip: int) -> None:

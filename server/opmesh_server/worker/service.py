@@ -150,9 +150,8 @@ class WorkerService(WorkerServiceServicer):
         seed = stream_seed(pipeline.program, pipeline.fingerprint, read.position, read.shard_count > 0)
         dataset = context.run(build_dataset, pipeline.program, seed)
         shard = (read.shard_index, read.shard_count) if read.shard_count else None
-        stream = context.run(
-            Stream, dataset, seed, pipeline.fingerprint, shard, partial(open_lanes, request.peers, stopwatch)
-        )
+        lanes = partial(open_lanes, request.peers, stopwatch)
+        stream = context.run(Stream, dataset, seed, pipeline.fingerprint, shard, lanes, read.epoch)
         context.run(stream.seek, read.position, read.skip)
         opening = None, context.run(stream.progress)
         reading = self.reporter.reading(request.stream_id, opening[1].statistics, context)

@@ -34,8 +34,8 @@ class Iteration:
     It starts with the first call, since clients make iterations that they never read.
     """
 
-    def __init__(self, backend: Backend, graph: bytes) -> None:
-        self._backend, self._graph = backend, graph
+    def __init__(self, backend: Backend, graph: bytes, epoch: int) -> None:
+        self._backend, self._graph, self._epoch = backend, graph, epoch
         self._buffer: deque[bytes | Error] = deque()
         self._nbytes = 0
         self._is_started = self._is_filled = False
@@ -77,7 +77,8 @@ class Iteration:
             self._changed.notify_all()
 
     def _fill(self) -> None:
-        reading = Reading(ReadRequest(graph=self._graph), lambda request: _Call(self._backend, request, self._closed))
+        first = ReadRequest(graph=self._graph, epoch=self._epoch)
+        reading = Reading(first, lambda request: _Call(self._backend, request, self._closed))
         self._closed.on_cancel(reading.close)
         failure = None
         try:

@@ -82,8 +82,9 @@ class Jobs:
     def join(self, job_id: int, repetition: int, now: float) -> Reader:
         if (job := self._by_id.get(job_id)) is None:
             raise _gone("job")
+        epoch = (repetition - 1) % (1 << 32)
         with self._lock:
-            iteration = job.iterations.setdefault(repetition, Iteration(self._backend, job.graph))
+            iteration = job.iterations.setdefault(repetition, Iteration(self._backend, job.graph, epoch))
             self._left.pop(iteration, None)
             reader = Reader(job, repetition, iteration, expires=now + _UNREAD_SECONDS)
             self._readers[reader.id] = reader

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from time import monotonic
+from typing import NoReturn
 
 import grpc
 from grpc import StatusCode
 
-from opmesh._errors import Error, invalid
+from opmesh._errors import Error, invalid, unimplemented
 from opmesh.v1 import tensorflow_data_pb2 as messages
 from opmesh_server.compat.backend import Backend
 from opmesh_server.compat.foreign import service_handler
@@ -117,6 +118,10 @@ class DataService:
     ) -> messages.ReleaseIterationClientResponse:
         self._jobs.release(request.iteration_client_id, monotonic())
         return messages.ReleaseIterationClientResponse()
+
+    @unary_handler
+    def Snapshot(self, request: messages.SnapshotRequest, rpc: Rpc) -> NoReturn:
+        raise unimplemented("opmesh writes no distributed snapshots", "read the dataset, and save it in the client")
 
 
 def _address_called(rpc: Rpc) -> str:
