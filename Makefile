@@ -1,6 +1,7 @@
 # Each target sets up what it needs, given Python 3.11 or later. ARGS goes to the command: make demo ARGS=server.log
 
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.11
 PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 
 # The oldest that opmesh supports: generated code runs on newer libraries, but not on older ones.
@@ -10,7 +11,7 @@ PADDLE = paddlepaddle==2.6.2
 RAY = ray[data]==2.61.*
 TRAINERS = torch==2.13.0 torchdata==0.11.* jax==0.10.*
 
-.PHONY: help demo test fuzz test-peers test-compose test-install chaos lint bench protos check-protos ops-page
+.PHONY: help demo test test-oldest fuzz test-peers test-compose test-install chaos lint bench protos check-protos ops-page
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -20,6 +21,9 @@ demo: .venv/.installed ## Digest a text file on a local cluster
 
 test: .venv/.installed ## Run the tests that need neither TensorFlow nor Docker
 	.venv/bin/pytest -m "not docker" --numprocesses 2 --dist loadfile $(ARGS)
+
+test-oldest: .venv-oldest/.installed ## The same on Python 3.11, with the oldest libraries that pyproject.toml allows
+	.venv-oldest/bin/pytest -m "not docker" --numprocesses 2 --dist loadfile $(ARGS)
 
 fuzz: .venv/.installed ## Give the parsers damaged input for some minutes; SEED=n tries other input
 	OPMESH_FUZZ_ROUNDS=$(or $(ROUNDS),20000) OPMESH_FUZZ_SEED=$(or $(SEED),0) .venv/bin/pytest tests/fuzz -s --timeout 0 $(ARGS)
@@ -74,6 +78,12 @@ check-protos: .venv-protos/.installed ## Fail if client/opmesh/v1 is stale
 
 .venv/.linters: .venv/.installed
 	.venv/bin/python $(PIP_INSTALL) --editable ".[lint]"
+	@touch $@
+
+.venv-oldest/.installed: pyproject.toml
+	$(OLDEST_PYTHON) -m venv --clear .venv-oldest
+	.venv-oldest/bin/python $(PIP_INSTALL) uv
+	.venv-oldest/bin/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable ".[test]"
 	@touch $@
 
 .venv-peers/.installed: pyproject.toml Makefile

@@ -1,6 +1,6 @@
 """Run TensorFlow graphs and tf.data pipelines on a cluster, without TensorFlow."""
 
-from opmesh import strings
+from opmesh import proto, strings
 from opmesh._builder import Dataset, Graph, Operation, Tensor, Variable
 from opmesh._builder.arrays import (
     cast,
@@ -116,6 +116,7 @@ __all__ = [
     "minimum",
     "parse_example",
     "placeholder",
+    "proto",
     "random_normal",
     "random_uniform",
     "range",
