@@ -11,7 +11,7 @@ PADDLE = paddlepaddle==2.6.2
 RAY = ray[data]==2.61.*
 TRAINERS = torch==2.13.0 torchdata==0.11.* jax==0.10.*
 
-.PHONY: help demo test test-oldest fuzz test-peers test-compose test-install chaos lint bench protos check-protos ops-page
+.PHONY: help demo test test-oldest fuzz test-peers test-compose test-install chaos lint lint-protos bench protos check-protos ops-page
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -61,6 +61,9 @@ ops-page: .venv/.installed ## Generate docs/ops.md from the operator factory
 PROTOC = .venv-protos/bin/python -m grpc_tools.protoc -Iprotos
 generate_into = $(PROTOC) --python_out=$(1) --pyi_out=$(1) protos/opmesh/v1/*.proto && \
 	$(PROTOC) --grpc_python_out=$(1) protos/opmesh/v1/coordinator.proto protos/opmesh/v1/worker.proto
+
+lint-protos: ## Check the protos with buf, which must be on PATH
+	buf lint
 
 protos: .venv-protos/.installed ## Generate client/opmesh/v1 from protos/
 	$(call generate_into,client)

@@ -10,8 +10,10 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 class Placement(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
+    PLACEMENT_UNSPECIFIED: _ClassVar[Placement]
     PLACEMENT_COST: _ClassVar[Placement]
     PLACEMENT_DEFAULT: _ClassVar[Placement]
+PLACEMENT_UNSPECIFIED: Placement
 PLACEMENT_COST: Placement
 PLACEMENT_DEFAULT: Placement
 
