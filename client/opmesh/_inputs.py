@@ -21,6 +21,8 @@ from opmesh.proto import GraphDef
 from opmesh.v1.saved_model_pb2 import MetaGraphDef
 
 BUILT = (Tensor, Operation, Variable)
+_DTYPE_ATTRS = ("T", "Tparams", "DstT", "output_type", "out_type", "dtype")  # A later one overrides an earlier one.
+_GIVE_INT32 = ("Bucketize", "Rank")
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,13 @@ class LoadedGraph:
 
     @cached_property
     def declared_dtypes(self) -> Mapping[str, DType]:
-        """Of the placeholders and constants, by node."""
-        typed = (node for node in self.parsed.node if "dtype" in node.attr)
-        return {node.name: DType.from_proto(node.attr["dtype"].type) for node in typed}
+        """By node, what its attributes suggest for its first output. Python numbers that are fed take this dtype."""
+        return {
+            node.name: DType.from_proto(node.attr[attr].type)
+            for node in self.parsed.node
+            for attr in _DTYPE_ATTRS
+            if attr in node.attr and node.attr[attr].type and node.op not in _GIVE_INT32
+        }
 
 
 def load_graph(graph: Any) -> LoadedGraph:

@@ -64,7 +64,7 @@ def pack_feed(graph: LoadedGraph, key: object, value: Any) -> Packed:
     value, levels = (value.values, value.lod) if isinstance(value, LoDTensor) else (value, ())
     dtype = None
     if not hasattr(value, "__array__"):
-        dtype = key.dtype if isinstance(key, Tensor) else graph.declared_dtypes.get(name.partition(":")[0])
+        dtype = key.dtype if isinstance(key, Tensor) else graph.declared_dtypes.get(name.removesuffix(":0"))
     try:
         packed = _codec.pack(_codec.as_array(value, dtype), name)
         return replace(packed, lod=checked_lod(levels, packed.shape)) if len(levels) else packed

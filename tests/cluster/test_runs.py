@@ -38,6 +38,12 @@ def test_answer_has_the_structure_of_the_fetches(client):
     assert answer == {"size": 2, "twice": b"\xff\0\xff\0"}
 
 
+def test_python_numbers_take_the_dtype_of_any_tensor_that_they_feed(client):
+    graph = opmesh.Graph(double=X * 2, wide=opmesh.cast(X, "int64"), less=X < 1).SerializeToString()
+    double, wide, less = client.run(graph, ["double", "wide", "less"], {"double:0": [[1, 2]], "wide": 3, "less": True})
+    assert (double.dtype, wide.dtype, less.dtype) == (np.float32, np.int64, np.bool_)
+
+
 def test_graph_from_files_and_messages(client, tmp_path):
     (tmp_path / "g.pb").write_bytes(DOUBLE.SerializeToString())
     text = text_format.MessageToString(DOUBLE.to_graph_def())

@@ -26,7 +26,7 @@ def parse_feeds(arguments: Iterable[str], dtypes: Mapping[str, DType]) -> dict[s
             raise invalid(f"the feed {argument!r:.60} is not NAME=VALUE", "write it like x=[1,2] or x=values.npy")
         if name in feeds:
             raise invalid(f"'{name}' is fed twice", "feed it once")
-        feeds[name] = _parse_value(name, text, dtypes.get(name) or dtypes.get(name.partition(":")[0]))
+        feeds[name] = _parse_value(name, text, dtypes.get(name) or dtypes.get(name.removesuffix(":0")))
     return feeds
 
 
