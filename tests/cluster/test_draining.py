@@ -5,6 +5,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 
 import opmesh
 from opmesh import Dataset
@@ -25,12 +26,28 @@ def gate(x):
 """
 
 
-def test_run_in_flight_finishes_while_new_work_and_streams_go_elsewhere(tmp_path, monkeypatch):
+@pytest.fixture
+def gate(tmp_path, monkeypatch):
     (tmp_path / "gate.py").write_text(GATE_PACKAGE)
     (metadata := tmp_path / "gate-1.dist-info").mkdir()
     (metadata / "METADATA").write_text("Name: gate\nVersion: 1\n")
     (metadata / "entry_points.txt").write_text("[opmesh.ops]\nGate = gate:gate\n")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+
+
+def test_kernel_that_never_returns_does_not_hold_the_process_past_its_grace(gate, tmp_path):
+    with ThreadPoolExecutor() as threads, Processes() as processes:
+        processes.coordinator()
+        worker = processes.worker("--grace", "1", cwd=tmp_path)
+        with opmesh.connect(processes.address, timeout=60) as client:
+            wait_until(client.workers)
+            threads.submit(client.run, opmesh.call_op("Gate", [1], opmesh.int32))
+            wait_until((tmp_path / "entered").exists)
+            worker.terminate()
+            assert worker.wait(30) == 0
+
+
+def test_run_in_flight_finishes_while_new_work_and_streams_go_elsewhere(gate, tmp_path):
     with opmesh.device("/job:ps"):
         calls = opmesh.Variable(0, name="calls")
         gated = opmesh.call_op("Gate", [calls.assign_add(5)], opmesh.int32)

@@ -150,7 +150,6 @@ def _until_signalled(role: str) -> Iterator[ExitStack]:
                 signal.signal(number, signal.default_int_handler)
             with ExitStack() as cleanup:
                 yield cleanup
-            return
         except KeyboardInterrupt:
             _log.info("stopped")
     os._exit(0)  # An ordinary exit would wait for any thread that is inside a long kernel, or the compiler.
