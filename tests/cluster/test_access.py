@@ -24,6 +24,21 @@ def test_local_cluster_lets_no_one_else_in(client):
             WorkerServiceStub(channel).ReleaseSession(ReleaseSessionRequest())
 
 
+def test_open_port_serves_only_tensorflows_clients(monkeypatch, capfd):
+    monkeypatch.setenv("OPMESH_TOKEN", "a-token")
+    with Processes() as processes:
+        assert processes.coordinator("--tensorflow-listen", "0.0.0.0:0").wait(60) == 1
+        assert "--insecure" in capfd.readouterr().err
+        processes.coordinator("--tensorflow-listen", "127.0.0.1:0")
+        with opmesh.connect(processes.address, timeout=60) as client:
+            target = client.tensorflow_target
+        with grpc.insecure_channel(target.removeprefix("grpc://")) as channel:
+            assert channel.unary_unary("/tensorflow.data.DispatcherService/GetVersion")(b"")
+            for method in ("CoordinatorService/GetStatus", "MembershipService/Join"):
+                with pytest.raises(grpc.RpcError, match="UNIMPLEMENTED"):
+                    channel.unary_unary(f"/opmesh.v1.{method}")(b"")
+
+
 def test_token_and_mutual_tls_on_every_link(tmp_path, monkeypatch, capfd):
     authority = trustme.CA()
     identity = authority.issue_cert("opmesh")

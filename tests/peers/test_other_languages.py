@@ -1,20 +1,18 @@
 """The manual's grpcurl commands and the Node example, against real processes."""
 
 import json
-import re
 import shutil
 import subprocess
 from base64 import b64decode
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import opmesh
+from tests.support.docs import ROOT, samples
 from tests.support.processes import Processes, wait_until
 
-ROOT = Path(__file__).parents[2]
-RUN, READ = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/other-languages.md").read_text(), re.DOTALL)
+RUN, READ = samples("docs/other-languages.md", "sh")
 
 
 def needs(*programs):

@@ -190,3 +190,13 @@ def test_killed_workers_lose_no_element():
         np.testing.assert_array_equal(np.concatenate([*read, *batches]), np.arange(count) + 1)
         with pytest.raises(tf.errors.UnauthenticatedError, match="--tensorflow-listen"):
             list(dataset.apply(service.distribute(DYNAMIC, f"grpc://{client.address}")))
+
+
+def test_reader_is_told_of_a_restarted_coordinator():
+    with Processes() as processes:
+        coordinator, _ = processes.coordinator(), processes.worker()
+        elements = iter(Dataset.range(1 << 60).apply(service.distribute(DYNAMIC, f"grpc://{processes.address}")))
+        assert next(elements) == 0
+        coordinator.kill(), coordinator.wait(), processes.coordinator()
+        with pytest.raises(tf.errors.NotFoundError, match="restarted"):
+            list(elements)

@@ -41,8 +41,8 @@ class Processes:
     def __init__(self, **streams):
         self.address, self._started, self._streams = free_address(), [], streams
 
-    def coordinator(self, **options):
-        return self._start("coordinator", "--listen", self.address, **options)
+    def coordinator(self, *flags, **options):
+        return self._start("coordinator", "--listen", self.address, *flags, **options)
 
     def worker(self, *flags, **options):
         return self._start("worker", "--coordinator", self.address, *flags, **options)
