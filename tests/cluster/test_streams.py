@@ -154,3 +154,16 @@ def test_stream_goes_on_after_ctrl_c(client, monkeypatch):
 def test_bad_options(client, options):
     with fails("INVALID_ARGUMENT"):
         client.iterate(SQUARES, **options)
+
+
+@pytest.mark.parametrize("seed", [None, 7])
+def test_shards_agree_on_each_epochs_order(client, seed):
+    dataset, orders = opmesh.Dataset.range(50).shuffle(50, seed=seed).repeat(2), set()
+    for epoch in (0, 1, 2**32 - 1):
+        even, odd = (client.iterate(dataset, shard=(index, 2), epoch=epoch) for index in range(2))
+        read = [number for pair in zip(even, odd, strict=True) for number in pair]
+        assert sorted(read[:50]) == sorted(read[50:]) == [*range(50)]
+        orders |= {tuple(read[:50]), tuple(read[50:])}
+    assert len(orders) == 6
+    with fails("INVALID_ARGUMENT", "epoch"):
+        client.iterate(dataset, shard=(0, 2), resume=even.checkpoint())
