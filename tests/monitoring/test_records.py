@@ -9,7 +9,8 @@ from grpc import StatusCode
 import opmesh
 from opmesh import Error
 from opmesh.v1.coordinator_pb2 import ReadResponse, StageStats
-from opmesh.v1.worker_pb2 import StreamReport
+from opmesh.v1.device_pb2 import WorkerInfo
+from opmesh.v1.worker_pb2 import StreamReport, WorkerReport
 from opmesh_server.monitoring.activity import Activity
 from opmesh_server.monitoring.reporter import Reporter
 from opmesh_server.monitoring.runs import RunRecord
@@ -61,6 +62,14 @@ def test_rates_and_the_bottleneck_are_recent_until_the_stream_ends():
     assert streams.records["s"].bottleneck() is None
     streams.heard("a", report(0, 550, seconds=11, busy_nanos=busy, reader_seconds=0.9, state=StreamReport.FINISHED))
     assert (streams.records["s"].stages()[0].rate, streams.records["s"].bottleneck()) == (50, "filter")
+
+
+def test_a_worker_that_has_left_does_not_make_a_stage_look_idle():
+    activity, leader = Activity(), WorkerInfo(name="a")
+    activity.joined(leader)
+    activity.heard(leader, WorkerReport(streams=[report(0, 1, seconds=1, busy_nanos={"filter": 10**9})]))
+    stage, _ = activity.streams.records["s"].stages()
+    assert (stage.workers, stage.busy) == (1, 1)
 
 
 def test_a_failure_that_only_the_direct_reader_gets_is_counted_once():

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from opmesh._errors import Error
 from opmesh._wire import WorkerLost
 from opmesh.v1.device_pb2 import WorkerInfo
-from opmesh.v1.worker_pb2 import WorkerReport
+from opmesh.v1.worker_pb2 import StreamReport, WorkerReport
 from opmesh_server.data.checkpoint import stream_id_in
 from opmesh_server.monitoring.events import Events, new_id
 from opmesh_server.monitoring.runs import Runs
@@ -46,6 +46,9 @@ class Activity:
             self.workers[worker.name] = WorkerLoad(worker, report.busy_cores, report.memory_bytes)
             self.tensor_bytes.update({route: report.tensor_bytes.get(route, 0) for route in ROUTES})
             for stream in report.streams:
+                if stream.state == StreamReport.RUNNING:  # Its present work is shared by those who are still here.
+                    for stage in stream.stages:
+                        stage.workers[:] = [name for name in stage.workers if name in self.workers]
                 self.streams.heard(worker.name, stream)
 
     def left(self, worker: str) -> None:
