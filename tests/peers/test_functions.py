@@ -1,5 +1,7 @@
 """Everyday calls of TensorFlow's Python API, each of which builds several ops, give the same results here."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -52,7 +54,53 @@ def sum_of_stream():
     return total
 
 
+def nested_gradient(inner):
+    x = numbers(3, 2)
+    return tf.gradients(tf.map_fn(inner, x) * x, x)
+
+
+def updated(update, use_resource):
+    """Starts from a constant, since an initialiser cannot depend on a placeholder."""
+    variable = v1.Variable(np.arange(12.0).reshape(3, 4), use_resource=use_resource)
+    return tf.identity(update(variable))
+
+
+def positive_definite():
+    return tf.matmul(x := numbers(2, 3, 3), x, transpose_b=True) + tf.eye(3)
+
+
+UPDATES = {
+    "slice": lambda v: v[1:, ::-2].assign(np.float64([[1, 2], [3, 4]])),
+    "row": lambda v: v[-1].assign(np.float64([7] * 4)),
+    "coordinates": lambda v: v1.scatter_nd_update(v, [[0, 1], [2, 3]], np.float64([-1, -2])),
+    "repeated rows": lambda v: v1.scatter_nd_add(v, [[1], [1]], np.ones((2, 4))),
+}
+
 CALLS = {
+    **{f"{name} of a variable": partial(updated, update, True) for name, update in UPDATES.items()},
+    **{f"{name} of a reference": partial(updated, update, False) for name, update in UPDATES.items()},
+    "counting up": lambda: [v1.Variable(3, use_resource=each).count_up_to(5) for each in (True, False)],
+    "slice replaced": lambda: tf.raw_ops.TensorStridedSliceUpdate(
+        input=words().to_tensor(), begin=[1], end=[3], strides=[1], value=["x", "y", "z"]
+    ),
+    "map over ragged rows": lambda: tf.map_fn(lambda row: row[::-1], words()),
+    "map over sparse rows": lambda: tf.map_fn(lambda row: row * 2.0, sparse()),
+    "gradient of nested loops": lambda: nested_gradient(lambda row: tf.map_fn(tf.square, row)),
+    "gradient of a branch in a loop": lambda: nested_gradient(lambda x: tf.cond(x[0] > 0.5, lambda: x**3, lambda: x)),
+    "cholesky": lambda: [tf.linalg.cholesky(positive_definite() * [[[1.0]], [[sign]]]) for sign in (1.0, -1.0)],
+    "triangular systems": lambda: [
+        tf.linalg.triangular_solve(positive_definite(), numbers(3, 2), lower, adjoint)
+        for lower, adjoint in ((True, False), (False, True))
+    ],
+    "log determinant": lambda: tf.linalg.slogdet(-positive_definite()),
+    "least squares": lambda: tf.linalg.lstsq(tf.cast(numbers(5, 2), tf.float64), tf.cast(numbers(5, 1), tf.float64)),
+    "singular values": lambda: [
+        tf.linalg.svd(x := tf.cast(numbers(4, 2), tf.float64), compute_uv=False),
+        tf.linalg.pinv(x),
+    ],
+    "eigenvectors": lambda: [abs(part) for part in tf.linalg.eigh(tf.cast(positive_definite(), tf.float64))],
+    "qr": lambda: [tf.linalg.qr(tf.cast(numbers(2, 4, 3), tf.float64), full) for full in (False, True)],
+    "accumulated": lambda: tf.raw_ops.AccumulateNV2(inputs=[tf.guarantee_const(numbers(2))] * 2, shape=[2]),
     "eye and trace": lambda: tf.linalg.trace(tf.eye(3) + tf.linalg.band_part(numbers(3, 3), -1, 0)),
     "linspace": lambda: tf.linspace(numbers(), 3.0, 5),
     "spectrogram": lambda: abs(tf.signal.stft(numbers(64), 8, 4)),

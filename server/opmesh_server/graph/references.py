@@ -35,6 +35,8 @@ _UPDATES = {
 _WRITERS = {
     "Assign": "AssignVariableOp",
     **_UPDATES,
+    "StridedSliceAssign": "ResourceStridedSliceAssign",
+    **{f"ScatterNd{how}": f"ResourceScatterNd{how}" for how in ("Update", "Add", "Sub", "Min", "Max")},
     **{f"Scatter{how}": f"ResourceScatter{how}" for how in ("Update", "Add", "Sub", "Mul", "Div", "Min", "Max")},
 }
 _CARRIERS = ("RefEnter", "RefIdentity", "RefSwitch")
@@ -45,7 +47,9 @@ _TABLE_OPS = (
 _RENAMED = {
     **{f"Ref{op}": op for op in ("Enter", "Exit", "Identity", "Merge", "NextIteration", "Switch")},
     **{op: f"{op}V2" for op in _TABLE_OPS},
+    "AccumulateNV2": "AddN",
     "Concat": "ConcatV2",
+    "CountUpTo": "ResourceCountUpTo",
     "IsVariableInitialized": "VarIsInitializedOp",
 }
 _OLD_OPS = frozenset((*_VARIABLES, *_WRITERS, *_RENAMED))
@@ -75,7 +79,7 @@ class _Rewriter:
     def rewrite(self, node: Node) -> Iterator[Node]:
         after = tuple(self._handle(Edge(name)).node if name in self._dtypes else name for name in node.control_inputs)
         takes_reference = bool(node.inputs) and node.inputs[0].node in self._dtypes
-        takes_reference &= node.name in self._dtypes or node.op == "IsVariableInitialized"
+        takes_reference &= node.name in self._dtypes or node.op in ("CountUpTo", "IsVariableInitialized")
         references = node.inputs[: _OPTIMIZERS.get(node.op, 1)] if takes_reference else ()
         inputs = [self._handle(edge) if edge.node in self._dtypes else edge for edge in references]
         for edge in node.inputs[len(inputs) :]:

@@ -8,16 +8,19 @@ from itertools import accumulate, chain, pairwise, repeat
 
 import numpy as np
 
-from opmesh._dtypes import Shape, format_shape, shapes_compatible
+from opmesh._dtypes import DType, Shape, format_shape, shapes_compatible
 from opmesh._errors import invalid
 from opmesh_server.ops.arrays.common import merged, partial_shape_in, sizes_in
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator, ShapeRule
 from opmesh_server.ops.core.shapes import scalar_item, scalar_shapes
-from opmesh_server.ops.core.signature import INDICES, TENSORS
+from opmesh_server.ops.core.signature import INDICES, TENSORS, Types
 from opmesh_server.ops.core.vectorizing import PerElement
 from opmesh_server.values import limits, tensors
+from opmesh_server.values.composite import as_variants
 from opmesh_server.values.lists import TensorList, check_length
 from opmesh_server.values.tensors import Tensor, Value
+
+_ITEMS = TENSORS | Types.of("variant")  # Ragged rows in `map_fn`, and the lists that a nested loop's gradient keeps.
 
 # The kernels below take the node first, for its attributes.
 
@@ -76,14 +79,14 @@ def _set_item(op: Operator, handle: Value, index: Tensor, item: Tensor) -> Tenso
         _require_index(source, at)
     elif at >= source.length:
         _require_room(source, at)
-    _require_fit(item.shape, source.element_shape)
+    _require_fit(_shape_of(item), source.element_shape)
     return source.with_item(at, item)
 
 
 def _push_back(op: Operator, handle: Value, item: Tensor) -> TensorList:
     source = _as_list(op, handle)
     _require_room(source, source.length)
-    _require_fit(item.shape, source.element_shape)
+    _require_fit(_shape_of(item), source.element_shape)
     return source.with_item(source.length, item)
 
 
@@ -109,7 +112,7 @@ def _get_item(op: Operator, handle: Value, index: Tensor, element_shape: Tensor)
         shape = merged(source.element_shape, partial_shape_in(element_shape))
         return tensors.zeros(_common_shape(shape, source.items() if _is_partial(shape) else ()), source.dtype)
     # TensorFlow trusts the stated shape. Checking it makes it certain, so that the ops after this one can rely on it.
-    _require_fit(item.shape, partial_shape_in(element_shape))
+    _require_fit(_shape_of(item), partial_shape_in(element_shape))
     return item
 
 
@@ -144,6 +147,8 @@ def _stacked(source: TensorList, items: Sequence[Tensor | None], element_shape: 
         return tensors.zeros((0, *shape), source.dtype)
     limits.check_tensor(source.dtype, (len(items), *shape))
     blank = tensors.zeros(shape, source.dtype)
+    if source.dtype is DType.variant and not shape:
+        return as_variants(items, (len(items),))
     return tensors.stack([blank if item is None else item for item in items])
 
 
@@ -151,7 +156,7 @@ def _concat(op: Operator, handle: Value, element_shape: Tensor, leading_dims: Te
     source = _as_list(op, handle)
     _check_size_of_all(source, element_shape)
     items, stated = source.items(), merged(source.element_shape, partial_shape_in(element_shape))
-    shapes = {item.shape for item in items if item is not None}
+    shapes = {_shape_of(item) for item in items if item is not None}
     for shape in shapes:
         _require_fit(shape, stated)
     row_shape = _require_known(reduce(merged, map(_row_shape, shapes), _row_shape(stated)))
@@ -190,6 +195,10 @@ def _read_length(tensor: Tensor, name: str) -> int:
     return length
 
 
+def _shape_of(item: Value) -> tuple[int, ...]:
+    return getattr(item, "shape", ())  # A scalar variant is a bare object.
+
+
 def _row_shape(shape: Shape) -> Shape:
     if shape == ():
         raise invalid("a scalar has no rows", "use tensors with at least one axis")
@@ -201,7 +210,7 @@ def _is_partial(shape: Shape) -> bool:
 
 
 def _common_shape(stated: Shape, items: Sequence[Tensor | None]) -> tuple[int, ...]:
-    return _require_known(reduce(merged, {item.shape for item in items if item is not None}, stated))
+    return _require_known(reduce(merged, {_shape_of(item) for item in items if item is not None}, stated))
 
 
 def _require_known(shape: Shape) -> tuple[int, ...]:
@@ -228,7 +237,7 @@ def _require_fit(shape: Shape, element_shape: Shape) -> None:
 
 
 def _require_rows(tensor: Tensor, row_shape: Shape) -> None:
-    _require_fit(_row_shape(tensor.shape), row_shape)
+    _require_fit(_row_shape(_shape_of(tensor)), row_shape)
 
 
 def _stated_shape(op: Operator) -> Shape:
@@ -257,7 +266,7 @@ def _list_op(
     def create(op: Operator) -> Kernel:
         return partial(kernel, op)
 
-    types = {"element_dtype": TENSORS, "shape_type": INDICES, "Tshape": INDICES}
+    types = {"element_dtype": _ITEMS, "shape_type": INDICES, "Tshape": INDICES}
     return OpDef(
         op_type,
         inputs,
@@ -273,8 +282,8 @@ _LIST, _NEW, _CHANGED = "input_handle: variant", "handle: variant", "output_hand
 _TENSOR, _SHAPE = "tensor: element_dtype", "element_shape: shape_type"
 
 OPS = (
-    _list_op("EmptyTensorList", f"{_SHAPE}, max_num_elements: int32", _NEW, _empty, element_dtype=TENSORS),
-    _list_op("TensorListReserve", f"{_SHAPE}, num_elements: int32", _NEW, _reserve, element_dtype=TENSORS),
+    _list_op("EmptyTensorList", f"{_SHAPE}, max_num_elements: int32", _NEW, _empty, element_dtype=_ITEMS),
+    _list_op("TensorListReserve", f"{_SHAPE}, num_elements: int32", _NEW, _reserve, element_dtype=_ITEMS),
     _list_op("TensorListFromTensor", f"{_TENSOR}, {_SHAPE}", _CHANGED, _from_tensor),
     _list_op("TensorListSplit", f"{_TENSOR}, {_SHAPE}, lengths: int64", _CHANGED, _split),
     _list_op("TensorListScatter", f"{_TENSOR}, indices: int32, {_SHAPE}", _CHANGED, _scatter),

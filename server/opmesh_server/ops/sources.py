@@ -90,7 +90,7 @@ OPS = (
         for op_type in ("Placeholder", "PlaceholderV2")
     ),
     _identity("PlaceholderWithDefault", "dtype", shape=ShapeAttr(None)),
-    *map(_identity, ("Identity", "PreventGradient", "Snapshot", "StopGradient")),
+    *map(_identity, ("DeepCopy", "GuaranteeConst", "Identity", "PreventGradient", "Snapshot", "StopGradient")),
     OpDef(
         "IdentityN",
         "input: *T",

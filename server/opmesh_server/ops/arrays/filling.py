@@ -39,7 +39,8 @@ def create_zeros_like(op: Operator) -> Kernel:
 def _zeroed_list(source: Value) -> TensorList:
     if not isinstance(source, TensorList):
         raise invalid(f"a {type(source).__name__} has no zeros", "give it a tensor or a tensor list")
-    items = [None if item is None else tensors.zeros(item.shape, source.dtype) for item in source.items()]
+    zeroed = _zeroed_list if source.dtype is DType.variant else lambda item: tensors.zeros(item.shape, source.dtype)
+    items = [None if item is None else zeroed(item) for item in source.items()]
     return TensorList.of(source.dtype, source.element_shape, items)
 
 

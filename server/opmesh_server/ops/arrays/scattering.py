@@ -50,7 +50,7 @@ def scattered(base: Tensor, rows: Indices, updates: Tensor, write: Write = assig
     return rearrange(written, base, updates)
 
 
-def _scatter_nd(op: Operator, write: Write, lead: int, base: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+def scatter_nd(op: Operator, write: Write, lead: int, base: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     block, shape = base.shape[:lead], base.shape[lead:]
     if indices.ndim == lead or not shape:
         raise invalid("its indices or its result would be a scalar", "give each at least one axis")
@@ -77,16 +77,16 @@ def _scatter_nd(op: Operator, write: Write, lead: int, base: Tensor, indices: Te
 
 
 def create_scatter_nd(op: Operator, lead: int = 0) -> Kernel:
-    def scatter_nd(indices: Tensor, updates: Tensor, shape: Tensor) -> Tensor:
+    def run(indices: Tensor, updates: Tensor, shape: Tensor) -> Tensor:
         base = tensors.broadcast_to(zero_for(updates), indices.shape[:lead] + sizes_in(shape, "shape"))
-        return _scatter_nd(op, np.add.at, lead, base, indices, updates)
+        return scatter_nd(op, np.add.at, lead, base, indices, updates)
 
-    return scatter_nd
+    return run
 
 
 def _tensor_scatter(op_type: str, write: Write, types: Types) -> OpDef:
     def create(op: Operator, lead: int = 0) -> Kernel:
-        return partial(_scatter_nd, op, write, lead)
+        return partial(scatter_nd, op, write, lead)
 
     return OpDef(
         op_type,

@@ -29,11 +29,12 @@ from opmesh_server.ops.arrays.common import (
 from opmesh_server.ops.core.costs import by_outputs
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
 from opmesh_server.ops.core.lowering import Moved, Row, moving
+from opmesh_server.ops.core.shapes import broadcast, same_as
 from opmesh_server.ops.core.signature import INDICES, NUMBERS, TENSORS, Types
-from opmesh_server.ops.core.vectorizing import Vectorized
+from opmesh_server.ops.core.vectorizing import PerElement, Vectorized
 from opmesh_server.values import rows
 from opmesh_server.values.rows import BlockValue, Group, Groups, Rows
-from opmesh_server.values.tensors import Indices, Tensor
+from opmesh_server.values.tensors import Array, Indices, Tensor, rearrange
 
 Index: TypeAlias = tuple[Any, ...]
 
@@ -119,6 +120,18 @@ def create_slice_gradient(op: Operator, lead: int = 0) -> Kernel:
         return result
 
     return unslice
+
+
+def with_slice_replaced(op: Operator, x: Tensor, begin: Tensor, end: Tensor, strides: Tensor, new: Tensor) -> Tensor:
+    index = _Masks.of(op).read(begin, end, strides)
+
+    def replaced(array: Array, update: Array) -> Array:
+        copy = np.array(array)
+        merged(broadcast(copy[index].shape, update.shape), copy[index].shape)
+        copy[index] = update
+        return copy
+
+    return rearrange(replaced, x, new)
 
 
 def infer_strided_slice(op: Operator) -> Sequence[Shape]:
@@ -242,7 +255,18 @@ def _start_and_count(part: slice, size: int) -> tuple[Any, Any]:
     return start, np.maximum(0, -((start - stop) // step))
 
 
+SLICE_UPDATE_ATTRS = {"T": TENSORS, "Index": INDICES, **dict.fromkeys(_Masks._fields, 0)}
+
 OPS = (
+    OpDef(
+        "TensorStridedSliceUpdate",
+        "input: T, begin: Index, end: Index, strides: Index, value: T",
+        "output: T",
+        attrs=SLICE_UPDATE_ATTRS,
+        create=lambda op: partial(with_slice_replaced, op),
+        infer_shape=same_as("input"),
+        vectorize=PerElement(because="each element has bounds of its own"),
+    ),
     OpDef(
         "StridedSlice",
         "input: T, begin: Index, end: Index, strides: Index",

@@ -81,7 +81,8 @@ def add_lists(*lists: Value) -> TensorList:
     if len({(each.dtype, each.length) for each in lists}) > 1:
         raise invalid("its lists differ in dtype or in length", "make them agree")
     terms = ([item for item in items if item is not None] for items in zip(*(x.items() for x in lists), strict=True))
-    return TensorList.of(lists[0].dtype, lists[0].element_shape, [add_all(*each) if each else None for each in terms])
+    add = add_lists if lists[0].dtype is DType.variant else add_all
+    return TensorList.of(lists[0].dtype, lists[0].element_shape, [add(*each) if each else None for each in terms])
 
 
 def _add_n_shape(op: Operator) -> Sequence[Shape]:

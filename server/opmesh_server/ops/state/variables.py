@@ -15,7 +15,8 @@ from opmesh._errors import Error, invalid
 from opmesh_server.graph.model import Node
 from opmesh_server.ops.arrays.common import checked_indices
 from opmesh_server.ops.arrays.gathering import gather, gather_nd
-from opmesh_server.ops.arrays.scattering import Write, assign_at, scattered
+from opmesh_server.ops.arrays.scattering import Write, assign_at, scatter_nd, scattered
+from opmesh_server.ops.arrays.slicing import SLICE_UPDATE_ATTRS, with_slice_replaced
 from opmesh_server.ops.core.context import current_context
 from opmesh_server.ops.core.definition import Effect, Kernel, OpDef, Operator
 from opmesh_server.ops.core.shapes import scalar_item, unknown_shapes
@@ -162,6 +163,31 @@ def _scatter_op(op_type: str, write: Write, types: Types) -> OpDef:
     return resource_op(op_type, inputs, "", partial(_scatter, write), dtype=types, Tindices=INDICES)
 
 
+def _scatter_nd_op(op_type: str, write: Write, types: Types) -> OpDef:
+    def scatter(op: Operator, handle: Handle, indices: Tensor, updates: Tensor) -> None:
+        require_variable(handle, op.attrs["T"]).update(lambda value: scatter_nd(op, write, 0, value, indices, updates))
+
+    inputs = "ref: resource, indices: Tindices, updates: T"
+    return resource_op(op_type, inputs, "", scatter, T=types, Tindices=INDICES, bad_indices_policy=b"")
+
+
+def _assign_slice(op: Operator, handle: Handle, *bounds_and_new: Tensor) -> None:
+    require_variable(handle, op.attrs["T"]).update(lambda value: with_slice_replaced(op, value, *bounds_and_new))
+
+
+def _count_up(op: Operator, handle: Handle) -> Tensor:
+    before: list[Tensor] = []
+
+    def counted(value: Tensor) -> Tensor:
+        if scalar_item(value, "resource") >= op.attrs["limit"]:
+            raise Error(StatusCode.OUT_OF_RANGE, f"it has reached its limit of {op.attrs['limit']}")
+        before.append(value)
+        return value + 1
+
+    require_variable(handle, op.attrs["T"]).update(counted)
+    return before[0]
+
+
 def declared_variable(handle: Node) -> Spec:
     """What a VarHandleOp says that its variable holds. Nothing enforces that, so it serves only for estimates."""
     with suppress(KeyError, Error):
@@ -230,6 +256,24 @@ OPS = (
         infer_shape=lambda op: [(3,)],
         effect=Effect.WRITES,
     ),
+    replace(
+        resource_op("ResourceCountUpTo", "resource: resource", "output: T", _count_up, T=INDICES, limit=int),
+        effect=Effect.WRITES,
+    ),
+    replace(
+        resource_op(
+            "ResourceStridedSliceAssign",
+            "ref: resource, begin: Index, end: Index, strides: Index, value: T",
+            "",
+            _assign_slice,
+        ),
+        attrs=SLICE_UPDATE_ATTRS,
+    ),
+    _scatter_nd_op("ResourceScatterNdUpdate", assign_at, TENSORS),
+    _scatter_nd_op("ResourceScatterNdAdd", np.add.at, NUMBERS),
+    _scatter_nd_op("ResourceScatterNdSub", np.subtract.at, NUMBERS),
+    _scatter_nd_op("ResourceScatterNdMin", np.minimum.at, REALS),
+    _scatter_nd_op("ResourceScatterNdMax", np.maximum.at, REALS),
     _scatter_op("ResourceScatterUpdate", assign_at, TENSORS),
     _scatter_op("ResourceScatterAdd", np.add.at, NUMBERS),
     _scatter_op("ResourceScatterSub", np.subtract.at, NUMBERS),
