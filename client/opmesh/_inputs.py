@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -81,10 +81,19 @@ def element_packer(dataset: Any) -> _nest.Packer:
     """A Dataset object keeps its element structure. A bare graph has none, and gives flat tuples."""
     if not hasattr(dataset, "element_spec"):
         return tuple
-    for spec in _nest.flatten(dataset.element_spec):
-        if type(spec).__name__ not in ("TensorSpec", "SparseTensorSpec", "RaggedTensorSpec"):
-            raise unimplemented(f"a stream's elements cannot hold a {type(spec).__name__}", "map them to tensors")
-    return _nest.packer(dataset.element_spec)
+    kinds, pack = (
+        [type(spec).__name__ for spec in _nest.flatten(dataset.element_spec)],
+        _nest.packer(dataset.element_spec),
+    )
+    for kind in kinds:
+        if kind not in ("TensorSpec", "SparseTensorSpec", "RaggedTensorSpec", "NoneTensorSpec"):
+            raise unimplemented(f"a stream's elements cannot hold a {kind}", "map them to tensors")
+
+    def pack_with_nones(components: Sequence[Any]) -> Any:
+        remaining = iter(components)
+        return pack([None if kind == "NoneTensorSpec" else next(remaining) for kind in kinds])
+
+    return pack_with_nones if "NoneTensorSpec" in kinds else pack
 
 
 def parse(serialized: bytes, what: str) -> GraphDef:

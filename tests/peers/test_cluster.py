@@ -103,3 +103,8 @@ def test_graph_across_workers(client):
         tf.strings.reduce_join(tf.as_string(squares, precision=1), separator="+", name="text")
     fetch = graph.get_operations()[-1].outputs[0].name
     assert client.run(graph.as_graph_def(), fetch, {"x:0": [1, 2.5]}, strict=True) == b"1.0+6.2"
+
+
+def test_none_keeps_its_place_in_an_element(client):
+    dataset = tf.data.Dataset.range(2).map(lambda x: (x, None, {"label": -x, "weight": None}))
+    assert list(client.iterate(dataset)) == list(dataset.as_numpy_iterator())
