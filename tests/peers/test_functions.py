@@ -69,6 +69,14 @@ def positive_definite():
     return tf.matmul(x := numbers(2, 3, 3), x, transpose_b=True) + tf.eye(3)
 
 
+def resized(method):
+    images = numbers(2, 11, 6, 3) + 1
+    return [
+        tf.image.resize(images, size, method, antialias=each) for size in ([4, 13], [1, 3]) for each in (False, True)
+    ]
+
+
+FILTERS = ("area", "bicubic", "bilinear", "gaussian", "lanczos3", "lanczos5", "mitchellcubic")
 UPDATES = {
     "slice": lambda v: v[1:, ::-2].assign(np.float64([[1, 2], [3, 4]])),
     "row": lambda v: v[-1].assign(np.float64([7] * 4)),
@@ -87,7 +95,11 @@ CALLS = {
     "map over sparse rows": lambda: tf.map_fn(lambda row: row * 2.0, sparse()),
     "gradient of nested loops": lambda: nested_gradient(lambda row: tf.map_fn(tf.square, row)),
     "gradient of a branch in a loop": lambda: nested_gradient(lambda x: tf.cond(x[0] > 0.5, lambda: x**3, lambda: x)),
-    "cholesky": lambda: [tf.linalg.cholesky(positive_definite() * [[[1.0]], [[sign]]]) for sign in (1.0, -1.0)],
+    "cholesky": lambda: tf.linalg.cholesky(positive_definite()),
+    # TensorFlow leaves the upper triangle of a failed result unwritten.
+    "failed cholesky": lambda: tf.linalg.band_part(
+        tf.linalg.cholesky(positive_definite() * [[[1.0]], [[-1.0]]]), -1, 0
+    ),
     "triangular systems": lambda: [
         tf.linalg.triangular_solve(positive_definite(), numbers(3, 2), lower, adjoint)
         for lower, adjoint in ((True, False), (False, True))
@@ -100,6 +112,25 @@ CALLS = {
     ],
     "eigenvectors": lambda: [abs(part) for part in tf.linalg.eigh(tf.cast(positive_definite(), tf.float64))],
     "qr": lambda: [tf.linalg.qr(tf.cast(numbers(2, 4, 3), tf.float64), full) for full in (False, True)],
+    "fingerprints": lambda: [
+        tf.fingerprint(x)
+        for x in (numbers(3), numbers(2, 5, 4)[:, ::2], words().values, words().to_tensor(), numbers(2, 0))
+    ],
+    "old hash": lambda: tf.strings.to_hash_bucket(fed([["é" * size + "x"[: size % 2] for size in range(12)]]), 10**12),
+    "transcoded": lambda: [
+        tf.strings.unicode_transcode(fed([["é\x01😀".encode(), b"a\xffb", b""]]), *settings)
+        for settings in (("UTF-8", "UTF-16-BE"), ("UTF-8", "UTF-8", "ignore"), ("latin1", "UTF-8", "replace", 63, True))
+    ],
+    "coordinates": lambda: [tf.unravel_index(fed(at), [3, 4, 2]) for at in (5, [0, 23, 7])],
+    "tensor diagonals": lambda: [tf.linalg.tensor_diag(numbers(2, 3)), tf.linalg.tensor_diag_part(numbers(2, 3, 2, 3))],
+    "histogram": lambda: tf.histogram_fixed_width(numbers(9, 9) * 3 - 1, [-0.5, 1.5], 8),
+    "hsv": lambda: [tf.image.rgb_to_hsv(numbers(9, 9, 3)), tf.image.hsv_to_rgb(numbers(9, 9, 3))],
+    **{f"resized by {method}": partial(resized, method) for method in FILTERS},
+    "old resizing": lambda: [
+        resize(numbers(1, 7, 4, 2) + 1, [3, 9], is_aligned)
+        for resize in (v1.image.resize_area, v1.image.resize_bicubic)
+        for is_aligned in (False, True)
+    ],
     "accumulated": lambda: tf.raw_ops.AccumulateNV2(inputs=[tf.guarantee_const(numbers(2))] * 2, shape=[2]),
     "eye and trace": lambda: tf.linalg.trace(tf.eye(3) + tf.linalg.band_part(numbers(3, 3), -1, 0)),
     "linspace": lambda: tf.linspace(numbers(), 3.0, 5),

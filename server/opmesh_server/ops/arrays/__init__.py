@@ -1,6 +1,7 @@
 """Ops that measure tensors or move their elements, whatever the dtype."""
 
 from opmesh_server.ops.arrays import (
+    coordinates,
     diagonals,
     filling,
     gathering,
@@ -32,6 +33,7 @@ _MODULES = (
     padding,
     tiling,
     diagonals,
+    coordinates,
     shape_arithmetic,
     ragged,
     ragged_rows,

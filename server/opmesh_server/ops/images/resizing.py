@@ -17,10 +17,10 @@ from opmesh_server.ops.maths.blockwise import blockwise_op
 from opmesh_server.ops.maths.checks import with_rank
 from opmesh_server.values.tensors import Array, Indices
 
-_HEIGHT, _WIDTH = -3, -2
+HEIGHT, WIDTH = -3, -2
 
 
-def _positions(op: Operator, old: int, new: int) -> Array:
+def positions_of(op: Operator, old: int, new: int) -> Array:
     """Where each new pixel's corner, or with `half_pixel_centers` its centre, lies among the old pixels."""
     is_aligned = op.attrs["align_corners"] and new > 1
     scale = np.float32(old - is_aligned) / np.float32(new - is_aligned)
@@ -28,12 +28,12 @@ def _positions(op: Operator, old: int, new: int) -> Array:
 
 
 def _nearest(op: Operator, images: Array, axis: int, size: int) -> Array:
-    positions = _positions(op, images.shape[axis], size) + 0.5 * op.attrs["align_corners"]
+    positions = positions_of(op, images.shape[axis], size) + 0.5 * op.attrs["align_corners"]
     return np.asarray(images.take(positions.astype(np.int64), axis, mode="clip"))
 
 
 def _linear(op: Operator, images: Array, axis: int, size: int) -> Array:
-    positions = _positions(op, images.shape[axis], size) - 0.5 * op.attrs["half_pixel_centers"]
+    positions = positions_of(op, images.shape[axis], size) - 0.5 * op.attrs["half_pixel_centers"]
     lower, upper = (
         images.take(rounded(positions).astype(np.int64), axis, mode="clip").astype(np.float32, copy=False)
         for rounded in (np.floor, np.ceil)
@@ -44,7 +44,7 @@ def _linear(op: Operator, images: Array, axis: int, size: int) -> Array:
     return np.asarray(upper)
 
 
-def _new_size(size: Indices) -> tuple[int, ...]:
+def new_size(size: Indices) -> tuple[int, ...]:
     sizes = sizes_in(size, "size")
     if len(sizes) != 2 or 0 in sizes:
         raise invalid(f"its size is {list(sizes)}", "give a height and a width of 1 or more")
@@ -56,18 +56,18 @@ def verify_resize(op: Operator) -> None:
         raise invalid("it has both align_corners and half_pixel_centers", "set at most one")
 
 
-def _resized_shape(op: Operator) -> list[Shape]:
+def resized_shape(op: Operator) -> list[Shape]:
     (batch, _, _, channels), size = with_rank(op.inputs[0].shape, 4, "images"), op.inputs[1].value
-    return [(batch, *((None, None) if size is None else _new_size(size)), channels)]
+    return [(batch, *((None, None) if size is None else new_size(size)), channels)]
 
 
-def _resize_op(op_type: str, dtype: str, along: Callable[[Operator, Array, int, int], Array]) -> OpDef:
+def resize_op(op_type: str, dtype: str, along: Callable[[Operator, Array, int, int], Array]) -> OpDef:
     def create(op: Operator) -> Kernel:
         def resize(images: Array, size: Indices) -> Array:
             if 0 in with_rank(images.shape[1:], 4, "images")[1:]:
                 raise invalid(f"its images have the shape {format_shape(images.shape[1:])}", "give them some pixels")
-            height, width = _new_size(size)
-            return along(op, along(op, images, _WIDTH, width), _HEIGHT, height)
+            height, width = new_size(size)
+            return along(op, along(op, images, WIDTH, width), HEIGHT, height)
 
         return resize
 
@@ -77,10 +77,10 @@ def _resize_op(op_type: str, dtype: str, along: Callable[[Operator, Array, int, 
         f"resized_images: {dtype}",
         attrs={"T": REALS, "align_corners": False, "half_pixel_centers": False},
         create=create,
-        infer_shape=_resized_shape,
+        infer_shape=resized_shape,
         shared=("size",),
     )
     return replace(definition, verify=verify_resize, infer_format=stated_format)
 
 
-OPS = (_resize_op("ResizeBilinear", "float32", _linear), _resize_op("ResizeNearestNeighbor", "T", _nearest))
+OPS = (resize_op("ResizeBilinear", "float32", _linear), resize_op("ResizeNearestNeighbor", "T", _nearest))

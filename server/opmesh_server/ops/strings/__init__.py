@@ -4,6 +4,7 @@ from opmesh_server.ops.core.definition import OpDef
 from opmesh_server.ops.strings import (
     crossing,
     csv,
+    digests,
     encodings,
     hashing,
     joining,
@@ -22,6 +23,7 @@ from opmesh_server.ops.strings import (
 OPS: tuple[OpDef, ...] = (
     *crossing.OPS,
     *csv.OPS,
+    *digests.OPS,
     *encodings.OPS,
     *hashing.OPS,
     *joining.OPS,

@@ -14,9 +14,10 @@ from opmesh._strings_codec import offsets_from_lengths
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
 from opmesh_server.ops.core.signature import INDICES
 from opmesh_server.ops.core.vectorizing import PerElement, Vectorized
+from opmesh_server.ops.strings.family import mapping_op
 from opmesh_server.values.rows import Group, Groups, Rows, indices_by_key
 from opmesh_server.values.strings import Strings
-from opmesh_server.values.tensors import Array
+from opmesh_server.values.tensors import Array, Tensor
 
 _MALFORMED = -1
 _LAST_CONTROL, _LAST_CODE_POINT = 0x1F, 0x10FFFF
@@ -85,15 +86,24 @@ def _decode(strings: Strings, codec: str) -> tuple[Array, Array, Array]:
     return offsets_from_lengths(np.array([len(row) for row in rows], np.int64)), points.astype(np.int32), starts
 
 
-def create_decode(op: Operator) -> Kernel:
+def _decoder(op: Operator) -> Kernel:
     codec, last_bad = _codec(op), _LAST_CONTROL if op.attrs["replace_control_characters"] else _MALFORMED
 
     def decode(strings: Strings) -> Sequence[Array]:
         splits, points, starts = _decode(strings, codec)
-        splits, *rest = _mend(op, points <= last_bad, splits, points, starts)
-        return [splits.astype(op.attrs["Tsplits"].numpy), *rest][: len(op.outputs)]
+        return _mend(op, points <= last_bad, splits, points, starts)
 
     return decode
+
+
+def create_decode(op: Operator) -> Kernel:
+    decode = _decoder(op)
+
+    def run(strings: Strings) -> Sequence[Array]:
+        splits, *rest = decode(strings)
+        return [splits.astype(op.attrs["Tsplits"].numpy), *rest][: len(op.outputs)]
+
+    return run
 
 
 def create_block_decode(op: Operator) -> Kernel:
@@ -134,6 +144,16 @@ def create_encode(op: Operator) -> Kernel:
     return encode
 
 
+def create_transcode(op: Operator) -> Kernel:
+    decode, encode = _decoder(op), create_encode(op)
+
+    def transcode(strings: Strings) -> Tensor:
+        splits, points, _ = decode(strings)
+        return encode(points, splits).reshape(strings.shape)
+
+    return transcode
+
+
 _ATTRS = {"errors": b"replace", "replacement_char": 0xFFFD, "Tsplits": INDICES.defaulting_to(DType.int64)}
 
 OPS = (
@@ -149,6 +169,16 @@ OPS = (
             vectorize=Vectorized(create_block_decode),
         )
         for op_type, offsets in (("UnicodeDecode", ""), ("UnicodeDecodeWithOffsets", ", char_to_byte_starts: int64"))
+    ),
+    mapping_op(
+        "UnicodeTranscode",
+        create_transcode,
+        verify=verify_encode,
+        input_encoding=bytes,
+        output_encoding=bytes,
+        errors=b"replace",
+        replacement_char=0xFFFD,
+        replace_control_characters=False,
     ),
     OpDef(
         "UnicodeEncode",
