@@ -65,6 +65,10 @@ class Draw:
     def invertible(self, *shape):
         return self(*shape) + 9 * np.eye(shape[-1], dtype=self.dtype.numpy)
 
+    def definite(self, *shape):
+        root = self.invertible(*shape)
+        return root @ root.mT.conj()
+
     def sorted(self, *shape):
         return np.sort(self(*shape).astype(np.float64)).astype(self.dtype.numpy)
 
@@ -247,6 +251,15 @@ CASES = [
     *cases("MatrixInverse MatrixDeterminant", lambda d: [d.invertible(2, 3, 3)], lambda d: [d(2, 3)], lambda d: [d(2)]),
     *cases("MatrixInverse", lambda d: [d.invertible(2, 2)], lambda d: [d(2, 2) * 0], adjoint=True),
     *cases("MatrixSolve", lambda d: [d.invertible(2, 3, 3), d(2, 3, 1)], lambda d: [d.invertible(2, 2), d(3, 1)]),
+    *cases("LogMatrixDeterminant Cholesky", lambda d: [d.definite(2, 3, 3)], lambda d: [d(2, 3)], lambda d: [d(0, 0)]),
+    # Only for a diagonal matrix do all methods agree on the signs of the vectors.
+    *cases("SelfAdjointEigV2 Svd", lambda d: [np.diag(d.whole(1, 4, 3) + d.whole(4, 5) * np.uint8([1, 2, 0]))]),
+    *cases("SelfAdjointEigV2 Svd", lambda d: [d(3)]),
+    *cases("Qr", lambda d: [d.invertible(2, 3, 3)], lambda d: [d(3)]),
+    *cases(
+        "MatrixTriangularSolve", lambda d: [d.invertible(2, 3, 3), d(3, 2)], lambda d: [d.invertible(2, 2), d(3, 1)]
+    ),
+    *cases("MatrixTriangularSolve", lambda d: [d.invertible(2, 2), d(3, 2, 1)], lower=False, adjoint=True),
     *cases("FFT IFFT", lambda d: [d(2, 4)], lambda d: [d(0)]),
     *cases("RFFT", lambda d: [d(2, 5), ints(4)], lambda d: [d(2), ints(4)], Tcomplex=_OTHER_HALF.get),
     *cases(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -99,7 +100,7 @@ def create_scale_and_translate(op: Operator) -> Kernel:
 
 OPS = (
     resize_op("ResizeBicubic", "float32", _bicubic),
-    resize_op("ResizeArea", "float32", _area),
+    replace(resize_op("ResizeArea", "float32", _area), attrs={"T": REALS, "align_corners": False}),
     blockwise_op(
         "ScaleAndTranslate",
         "images: T, size: int32, scale: float32, translation: float32",

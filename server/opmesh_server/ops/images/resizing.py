@@ -52,7 +52,7 @@ def new_size(size: Indices) -> tuple[int, ...]:
 
 
 def verify_resize(op: Operator) -> None:
-    if op.attrs["align_corners"] and op.attrs["half_pixel_centers"]:
+    if op.attrs["align_corners"] and op.attrs.get("half_pixel_centers"):
         raise invalid("it has both align_corners and half_pixel_centers", "set at most one")
 
 

@@ -66,7 +66,7 @@ def _log_determinant(op: Operator, matrices: Array) -> Sequence[Tensor]:
 
 
 def _left_out(matrices: Array) -> Array:
-    return np.zeros((len(matrices), 0), matrices.dtype)
+    return np.zeros(len(matrices), matrices.dtype)
 
 
 def _require_square(matrices: Array) -> None:
