@@ -131,6 +131,16 @@ CALLS = {
         for resize in (v1.image.resize_area, v1.image.resize_bicubic)
         for is_aligned in (False, True)
     ],
+    "sparse parts": lambda: tf.sparse.split(tf.sparse.from_dense(numbers(3, 7)), 3, -1),
+    "table from a dataset": lambda: tf.lookup.StaticHashTable(
+        tf.data.experimental.DatasetInitializer(tf.data.Dataset.range(600).map(lambda x: (tf.as_string(x), -x))), 1
+    ).lookup(fed(["0", "599", "600"])),
+    "best boxes": lambda: [
+        tf.image.non_max_suppression(numbers(40, 4), numbers(40), 30, 0.2),
+        tf.image.non_max_suppression(numbers(0, 4), numbers(0), 3),
+        tf.raw_ops.NonMaxSuppressionV2(boxes=numbers(9, 4), scores=numbers(9), max_output_size=4, iou_threshold=0.0),
+        tf.raw_ops.NonMaxSuppressionV4.__wrapped__(numbers(40, 4), numbers(40), 30, 0.5, 0.5, True),
+    ],
     "accumulated": lambda: tf.raw_ops.AccumulateNV2(inputs=[tf.guarantee_const(numbers(2))] * 2, shape=[2]),
     "eye and trace": lambda: tf.linalg.trace(tf.eye(3) + tf.linalg.band_part(numbers(3, 3), -1, 0)),
     "linspace": lambda: tf.linspace(numbers(), 3.0, 5),
@@ -168,7 +178,7 @@ CALLS = {
 def test_call(name):
     with tf.Graph().as_default() as graph:
         fetches = [x.name for x in tf.nest.flatten(CALLS[name](), expand_composites=True)]
-        init = v1.global_variables_initializer().name
+        init = tf.group(v1.global_variables_initializer(), v1.tables_initializer()).name
     ours = GraphSession(graph.as_graph_def())
     with v1.Session(graph=graph) as theirs:
         ours.run(targets=[init])

@@ -234,7 +234,13 @@ CASES = [
     *cases("SparseTensorDenseMatMul", lambda d: [*d.sparse(3, 4), d(4, 2)], lambda d: [*d.sparse(3, 4), d(3, 2)]),
     *cases("SparseTensorDenseMatMul", lambda d: [*d.sparse(3, 4), d(2, 3)], adjoint_a=True, adjoint_b=True),
     *cases("SparseReduceSum", *(lambda d, a=a: [*d.sparse(2, 3, 2), a] for a in (ints(-1, 0), ints(0, 1, 2), ints(3)))),
-    *cases("SparseReduceSum", lambda d: [*d.sparse(2, 3), np.int32(0)], keep_dims=True),
+    *cases("SparseReduceMax", *(lambda d, a=a: [*d.sparse(2, 3, 2), a] for a in (ints(-1, 0), ints(1), ints(3)))),
+    *cases(
+        "SparseAdd",
+        lambda d: [*d.sparse(2, 3), *d.sparse(2, 3), d.whole(2, 3).real],
+        lambda d: [*d.sparse(2, 3), *d.sparse(3, 2), d.whole(0, 1).real],
+    ),
+    *cases("SparseReduceSum SparseReduceMax", lambda d: [*d.sparse(2, 3), np.int32(0)], keep_dims=True),
     *cases("SparseTensorDenseAdd", lambda d: [*d.sparse(2, 3), d(2, 3)], lambda d: [*d.sparse(2, 3), d(3)]),
     *cases(
         "SparseDenseCwiseAdd SparseDenseCwiseMul SparseDenseCwiseDiv",

@@ -22,10 +22,12 @@ from opmesh_server.ops.core.shapes import scalar_item, scalar_shapes, unknown_sh
 from opmesh_server.ops.core.vectorizing import PerElement
 from opmesh_server.ops.optionals import OptionalValue
 from opmesh_server.ops.state.handles import handle_of, resource_op
+from opmesh_server.ops.state.tables import require_table
 from opmesh_server.values.mutable_tables import MutableHashTable
+from opmesh_server.values.ragged import Ragged
 from opmesh_server.values.resources import Handle, Recipe, Resource
 from opmesh_server.values.strings import Strings
-from opmesh_server.values.tensors import Value
+from opmesh_server.values.tensors import Value, concatenate
 from opmesh_server.values.variables import Variable
 
 # Enough to share the cost of a call among many runs, and few enough not to delay the first.
@@ -182,6 +184,16 @@ def create_reduce(op: Operator) -> Kernel:
     return reduce
 
 
+def _fill_table(op: Operator, handle: Handle, dataset: Value) -> None:
+    table = require_table(handle)
+    require_dtypes("its dataset gives", as_dataset(dataset).dtypes, (table.key_dtype, table.value_dtype))
+    iterator, limit = _open(dataset)
+    blocks = [block.columns for block in iter(lambda: iterator.read(limit), None)]
+    if not blocks or any(isinstance(column, Ragged) or column.ndim != 1 for block in blocks for column in block):
+        raise invalid("its dataset is empty, or has other elements than scalars", "give it pairs of a key and a value")
+    table.fill(*map(concatenate, zip(*blocks, strict=True)))
+
+
 def verify_reduce(op: Operator) -> None:
     returned = [spec.dtype for spec in op.callees["f"].program.result_specs]
     for attr in ("Tstate", "output_types"):
@@ -225,6 +237,7 @@ OPS = (
         effect=Effect.READS,
     ),
     resource_op("MakeIterator", "dataset: variant, iterator: resource", "", _start),
+    resource_op("InitializeTableFromDataset", "table_handle: resource, dataset: variant", "", _fill_table),
     resource_op("DeleteIterator", "handle: resource, deleter: variant", "", _delete),
     *(
         replace(

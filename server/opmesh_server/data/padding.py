@@ -1,4 +1,4 @@
-"""PaddedBatchDataset: batches elements whose shapes differ."""
+"""Batches of elements whose shapes differ: padded ones, and sparse ones."""
 
 from __future__ import annotations
 
@@ -7,16 +7,17 @@ import math
 import numpy as np
 from grpc import StatusCode
 
-from opmesh._dtypes import format_shape
+from opmesh._dtypes import DType, format_shape
 from opmesh._errors import Error, invalid
 from opmesh._strings_codec import offsets_from_lengths
 from opmesh_server.data.batch import Batch
 from opmesh_server.data.dataset import MAX_BLOCK_BYTES, dataset_op, made_by, require_dtypes
-from opmesh_server.ops.arrays.common import vector_items
+from opmesh_server.ops.arrays.common import partial_shape_in, vector_items
 from opmesh_server.ops.core.definition import Operator
 from opmesh_server.ops.core.shapes import scalar_item
 from opmesh_server.values import tensors
 from opmesh_server.values.block import Column
+from opmesh_server.values.composite import SparseTensor, as_variants
 from opmesh_server.values.ragged import NO_AXIS, Ragged
 from opmesh_server.values.tensors import Indices, Tensor, Value
 
@@ -56,6 +57,36 @@ class PaddedBatch(Batch):
             raise Error(code, cause, "give a padded shape of the same rank, with larger sizes or -1")
 
 
+class SparseBatch(Batch):
+    dtypes = (DType.variant,)
+
+    def __init__(self, op: Operator, *arguments: Value) -> None:
+        super().__init__(op, *arguments)
+        self._row_shape = partial_shape_in(self.given("row_shape")[0], "row_shape") or ()
+        if len(self.batched.dtypes) != 1 or DType.variant in self.batched.dtypes:
+            raise invalid(f"its input gives {list(self.batched.dtypes)}", "give it a single dense component")
+
+    def stacked(self, index: int, column: Column, count: int) -> Column:
+        rows = Ragged.of(column)
+        size = len(rows) // count
+        batches = [self._batch(rows, start, start + size) for start in range(0, len(rows), size)]
+        return as_variants([part for batch in batches for part in batch.bundles()], (count, 3))
+
+    def _batch(self, rows: Ragged, start: int, stop: int) -> SparseTensor:
+        shapes, wanted = [rows.row_shape(row) for row in range(start, stop)], self._row_shape
+        for shape in shapes:
+            if len(shape) != len(wanted) or any(b is not None and a > b for a, b in zip(shape, wanted, strict=True)):
+                code = StatusCode.DATA_LOSS if len(shape) == len(wanted) else StatusCode.INVALID_ARGUMENT
+                cause = f"an element has the shape {format_shape(shape)}, which does not fit in {format_shape(wanted)}"
+                raise Error(code, cause, "give a row_shape of the same rank, with larger sizes or -1")
+        indices = [np.argwhere(np.ones((1, *shape), bool)) for shape in shapes]
+        for row, own in enumerate(indices):
+            own[:, 0] = row
+        sizes = [max(seen) if size is None else size for size, *seen in zip(wanted, *shapes, strict=True)]
+        values = rows.values[rows.offsets[start] : rows.offsets[stop]]
+        return SparseTensor(np.concatenate(indices), values, np.array([len(shapes), *sizes], np.int64))
+
+
 def _sources(offsets: Indices, shapes: Indices, padded_shapes: Indices) -> Indices:
     """For each value of the padded rows, which of the plain rows' values it is. One past the last means padding."""
     lengths, total = np.diff(offsets), offsets[-1]
@@ -73,7 +104,12 @@ def _sources(offsets: Indices, shapes: Indices, padded_shapes: Indices) -> Indic
 
 _INPUTS = "input_dataset: variant, batch_size: int64, padded_shapes: N * int64, padding_values: *Toutput_types"
 
-OPS = tuple(
-    dataset_op(op_type, _INPUTS + rest, made_by(PaddedBatch), {"N": int, "Toutput_types": tuple})
-    for op_type, rest in (("PaddedBatchDataset", ""), ("PaddedBatchDatasetV2", ", drop_remainder: bool"))
+OPS = (
+    *(
+        dataset_op(op_type, _INPUTS + rest, made_by(PaddedBatch), {"N": int, "Toutput_types": tuple})
+        for op_type, rest in (("PaddedBatchDataset", ""), ("PaddedBatchDatasetV2", ", drop_remainder: bool"))
+    ),
+    dataset_op(
+        "DenseToSparseBatchDataset", "input_dataset: variant, batch_size: int64, row_shape: int64", made_by(SparseBatch)
+    ),
 )

@@ -12,7 +12,7 @@ from opmesh._errors import invalid
 from opmesh_server.ops.arrays.common import checked_indices, element_count, sizes_in, vector_items
 from opmesh_server.ops.arrays.shape_arithmetic import concat_offsets, verify_several
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
-from opmesh_server.ops.core.shapes import normalize_axis
+from opmesh_server.ops.core.shapes import normalize_axis, scalar_item, unknown_shapes
 from opmesh_server.ops.core.signature import TENSORS
 from opmesh_server.ops.core.vectorizing import PerElement
 from opmesh_server.values.tensors import Indices, Tensor, concatenate
@@ -59,6 +59,25 @@ def slice_sparse(indices: Indices, values: Tensor, shape: Indices, start: Indice
         raise invalid(f"it starts at {start.tolist()} with the size {size.tolist()}", f"give each {rank} entries")
     kept = np.flatnonzero(((indices >= start) & (indices - start < size)).all(1))
     return indices[kept] - start, values[kept], np.clip(shape - start, 0, size)
+
+
+def create_split(op: Operator) -> Kernel:
+    count = op.attrs["num_split"]
+
+    def split(axis: Tensor, indices: Indices, values: Tensor, shape: Indices) -> Sequence[Tensor]:
+        sizes = sparse_shape(indices, values, shape)
+        at = normalize_axis(scalar_item(axis, "split_dim"), len(sizes))
+        if not 1 <= count <= sizes[at]:
+            raise invalid(f"an axis of size {sizes[at]} cannot be split into {count}", "ask for fewer parts")
+        (least, longer), is_cut = divmod(sizes[at], count), np.arange(len(sizes)) == at
+        bounds = (
+            (is_cut * (part * least + min(part, longer)), np.where(is_cut, least + (part < longer), shape))
+            for part in range(count)
+        )
+        parts = [slice_sparse(indices, values, shape, start, size) for start, size in bounds]
+        return [tensor for kind in zip(*parts, strict=True) for tensor in kind]
+
+    return split
 
 
 def fill_empty_rows(indices: Indices, values: Tensor, dense_shape: Indices, default: Tensor) -> Sequence[Tensor]:
@@ -136,6 +155,15 @@ OPS = (
         attrs={"T": TENSORS},
         create=lambda op: slice_sparse,
         infer_shape=_of_last_inputs_rank,
+        vectorize=UNEVEN,
+    ),
+    OpDef(
+        "SparseSplit",
+        "split_dim: int64, indices: int64, values: T, shape: int64",
+        "output_indices: num_split * int64, output_values: num_split * T, output_shape: num_split * int64",
+        attrs={"num_split": int, "T": TENSORS},
+        create=create_split,
+        infer_shape=unknown_shapes,
         vectorize=UNEVEN,
     ),
     OpDef(

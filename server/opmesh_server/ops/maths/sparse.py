@@ -1,8 +1,8 @@
-"""Arithmetic on sparse and ragged tensors that gives a dense result, or new values for the same indices."""
+"""Arithmetic on sparse and ragged tensors."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -13,8 +13,8 @@ from opmesh_server.ops.arrays.common import checked_indices, sizes_in, vector_it
 from opmesh_server.ops.arrays.ragged_rows import row_lengths
 from opmesh_server.ops.arrays.sparse import UNEVEN, sparse_shape
 from opmesh_server.ops.core.definition import Kernel, OpDef, Operator, ShapeRule
-from opmesh_server.ops.core.shapes import normalize_axis, same_as, unknown_shapes
-from opmesh_server.ops.core.signature import FLOATS, INDICES, NUMBERS, Types
+from opmesh_server.ops.core.shapes import normalize_axis, same_as, scalar_item, unknown_shapes
+from opmesh_server.ops.core.signature import FLOATS, INDICES, NUMBERS, REALS, Types
 from opmesh_server.ops.maths.checks import require_min_rank, require_same_shape, size_from, with_rank
 from opmesh_server.ops.maths.precision import INEXACT
 from opmesh_server.values.tensors import Array, Indices, Tensor
@@ -42,12 +42,30 @@ def _product(op: Operator, indices: Indices, values: Array, shape: Indices, dens
     return _summed((sizes[0], dense.shape[1]), cells[:1], values[:, None] * dense[cells[1]])
 
 
-def _sum(op: Operator, indices: Indices, values: Array, shape: Indices, axes: Indices) -> Array:
+def _greatest(shape: tuple[int, ...], cells: tuple[Indices, ...], values: Array) -> Array:
+    """Of the values that are present. Where there are none, it is zero."""
+    result, at = np.zeros((1, *shape), values.dtype), (np.zeros(len(values), np.int64), *cells)
+    result[at] = values
+    np.maximum.at(result, at, values)
+    return result.reshape(shape)
+
+
+def _reduce(gather: Kernel, op: Operator, indices: Indices, values: Array, shape: Indices, axes: Indices) -> Tensor:
     cells, sizes = _cells(indices, values, shape), shape.tolist()
     reduced = {normalize_axis(axis, len(sizes)) for axis in axes.ravel().tolist()}
     kept = [axis for axis in range(len(sizes)) if axis not in reduced]
-    sums = _summed(tuple(sizes[axis] for axis in kept), tuple(cells[axis] for axis in kept), values)
-    return np.expand_dims(sums, sorted(reduced)) if op.attrs["keep_dims"] else sums
+    result = gather(tuple(sizes[axis] for axis in kept), tuple(cells[axis] for axis in kept), values)
+    return np.expand_dims(result, sorted(reduced)) if op.attrs["keep_dims"] else result
+
+
+def _add_sparse(op: Operator, *inputs: Tensor) -> Sequence[Tensor]:
+    first, second, threshold = inputs[:3], inputs[3:6], scalar_item(inputs[6], "thresh")
+    require_same_shape(sparse_shape(*first), sparse_shape(*second), "its operands")
+    every = np.concatenate([first[0], second[0]])
+    indices, places, counts = np.unique(every, axis=0, return_inverse=True, return_counts=True)
+    sums = _summed(counts.shape, (places.ravel(),), np.concatenate([first[1], second[1]]))
+    is_kept = (counts == 1) | (abs(sums) >= threshold)  # The threshold is only for what was really added.
+    return indices[is_kept], sums[is_kept], first[2]
 
 
 def _add(op: Operator, indices: Indices, values: Array, shape: Indices, dense: Array) -> Tensor:
@@ -131,13 +149,24 @@ OPS = (
         adjoint_a=False,
         adjoint_b=False,
     ),
+    *(
+        _sparse_op(
+            f"SparseReduce{name}",
+            "input_indices: int64, input_values: T, input_shape: int64, reduction_axes: int32",
+            "output: T",
+            partial(_reduce, gather),
+            T=types,
+            keep_dims=False,
+        )
+        for name, gather, types in (("Sum", _summed, NUMBERS), ("Max", _greatest, REALS))
+    ),
     _sparse_op(
-        "SparseReduceSum",
-        "input_indices: int64, input_values: T, input_shape: int64, reduction_axes: int32",
-        "output: T",
-        _sum,
+        "SparseAdd",
+        "a_indices: int64, a_values: T, a_shape: int64, b_indices: int64, b_values: T, b_shape: int64, thresh: Treal",
+        "sum_indices: int64, sum_values: T, sum_shape: int64",
+        _add_sparse,
         T=NUMBERS,
-        keep_dims=False,
+        Treal=REALS,
     ),
     _sparse_op(
         "SparseTensorDenseAdd",
