@@ -29,14 +29,14 @@ _LONGEST_TIMEOUT = 1e9
 
 class Connection:
     def __init__(self, address: str, access: Access) -> None:
-        _forks.require_grpc()
         self.address, self.access = address, access
-        self._channel = _wire.open_channel(address, access)
+        with _forks.starting_grpc():
+            self._channel = _wire.open_channel(address, access)
         self._stub = CoordinatorServiceStub(self._channel)
         self._runs = Lines(self._stub.RunChunked)
         self._is_closed = False
         self.timeline: Timeline | None = None  # Set while `Client.trace` records.
-        _forks.open_connections.add(self)
+        _forks.holders.add(self)
 
     @property
     def stub(self) -> CoordinatorServiceStub:
@@ -64,7 +64,6 @@ class Connection:
         self._is_closed = True
         if _forks.is_grpc_usable:  # Otherwise the socket is the parent's.
             self._channel.close()
-        _forks.open_connections.discard(self)
 
     @contextmanager
     def calling(self, what: str, timeout: float | None = None) -> Iterator[None]:

@@ -1,35 +1,55 @@
-"""gRPC does not survive a fork while it is in use. The child shares its parent's poller, and may crash or hang."""
+"""gRPC does not survive a fork, so a forked process leaves it alone. `_piped.py` lets it read streams all the same."""
 
 from __future__ import annotations
 
 import ctypes
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from weakref import WeakSet
 
 from grpc import StatusCode
 
 from opmesh._errors import Error
 
-open_connections: WeakSet[object] = WeakSet()
-call_holders: WeakSet[object] = WeakSet()
+_HANDLERS_VARIABLE = "GRPC_ENABLE_FORK_SUPPORT"
+
+# The objects that own a channel or a call.
+holders: WeakSet[object] = WeakSet()
 # How many forks lie between the process that imported this and the one that runs now.
 depth = 0
 is_grpc_usable = True
+_is_grpc_started = False
 
 
 def require_grpc() -> None:
     if not is_grpc_usable:
-        cause = "this process was forked while a client was open, and gRPC cannot be used after that"
-        remedy = "use only that client's `iterate` here, or start the process by 'spawn', or fork before connecting"
+        cause = "this process was forked from one that had connected, and gRPC cannot be used after that"
+        remedy = "use only the parent's `client.iterate` here, start the process by 'spawn', or fork before connecting"
         raise Error(StatusCode.FAILED_PRECONDITION, cause, remedy)
+
+
+@contextmanager
+def starting_grpc() -> Iterator[None]:
+    """Turns off gRPC's own fork handlers, a setting that it reads when it opens its first channel.
+
+    They restart its threads in the child, where these abort on a dead thread's lock, or take the parent's data.
+    """
+    global _is_grpc_started
+    require_grpc()
+    _is_grpc_started, is_chosen = True, _HANDLERS_VARIABLE in os.environ
+    os.environ.setdefault(_HANDLERS_VARIABLE, "0")
+    try:
+        yield
+    finally:
+        if not is_chosen:
+            os.environ.pop(_HANDLERS_VARIABLE, None)
 
 
 def _note_fork() -> None:
     global depth, is_grpc_usable
-    depth += 1
-    is_grpc_usable = is_grpc_usable and not open_connections
-    # Never freed, not even at exit: gRPC would cancel the parent's calls, or abort on a lock of a thread that is gone.
-    for inherited in (*open_connections, *call_holders):
+    depth, is_grpc_usable = depth + 1, not _is_grpc_started
+    for inherited in holders:  # Never freed, not even at exit, or gRPC would cancel the parent's calls.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
 
 

@@ -22,7 +22,7 @@ class Session:
     def __init__(self, connection: Connection, graph: LoadedGraph, strict: bool, placement: Rule) -> None:
         self._placement = encode_rule(placement)
         self._connection, self._graph, self._strict = connection, graph, strict
-        _forks.call_holders.add(self)
+        _forks.holders.add(self)
         with connection.calling("opening the session"):
             # The session lasts as long as this call does, so nothing is left behind by a client that dies.
             self._call = connection.stub.OpenSession(OpenSessionRequest(graph=graph.serialized))

@@ -37,7 +37,7 @@ class Stream:
             return connection.read(request, None if timeout is None else timeout - (time.monotonic() - started))
 
         self._reading = Reading(request, start, lambda: connection.calling("the stream", timeout))
-        _forks.call_holders.add(self)
+        _forks.holders.add(self)
         self._reading.open()
         self._position, self._consumed = self._reading.latest.position, 0
         warn(self._reading.latest.warnings)

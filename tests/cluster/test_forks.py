@@ -88,6 +88,10 @@ PARENT = """
 import gc, os, sys
 import opmesh
 
+if not os.fork():  # Before the first connection, so the child has no limits.
+    sys.exit(int(opmesh.connect(sys.argv[1]).run(opmesh.constant(7))))
+assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+
 client = opmesh.connect(sys.argv[1])
 session = client.session(opmesh.Graph(total=opmesh.Variable(0).assign_add(1)))
 session.run(targets=["init"])
@@ -104,13 +108,11 @@ for count, ending in enumerate(("close", "drop", "exit") * 2, 1):
     assert os.wait()[1] == 0, ending
     assert session.run("total:0") == count, ending
 assert sum(1 for _ in stream) == 194
-
-client.close()
-if not os.fork():
-    sys.exit(int(opmesh.connect(sys.argv[1]).run(opmesh.constant(7))))
-assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+assert "GRPC_ENABLE_FORK_SUPPORT" not in os.environ
 """
 
 
 def test_parent_is_unharmed_however_its_child_ends(client):
-    subprocess.run([sys.executable, "-c", PARENT, client.address], check=True, timeout=60)
+    ended = subprocess.run([sys.executable, "-c", PARENT, client.address], capture_output=True, text=True, timeout=60)
+    assert ended.returncode == 0, ended.stderr
+    assert "fork() handlers" not in ended.stderr  # With them on, only some of the children would crash.
