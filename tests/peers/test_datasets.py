@@ -81,6 +81,9 @@ PIPELINES = {
     "unique vectors": lambda: runs(9).map(tf.strings.as_string).unique(),
     "rebatch": lambda: matrices().padded_batch(7).rebatch(2).rebatch(4, drop_remainder=True),
     "list": lambda: tf.data.experimental.from_list([(1, ["a"]), (2, ["b", "c"]), (3, ["d"])]),
+    "slices out of range": lambda: Dataset.range(3).flat_map(
+        lambda x: Dataset.from_tensor_slices([tf.strings.reduce_join(["a"], tf.cast(x % 2, tf.int32))])
+    ),
     "datasets as elements": lambda: Dataset.range(3).map(inner).flat_map(lambda part: part),
     "buckets": lambda: runs(20).bucket_by_sequence_length(tf.size, [2], [3, 2]),
     "ragged slices": lambda: Dataset.from_tensor_slices(RAGGED),

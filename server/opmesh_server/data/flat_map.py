@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from grpc import StatusCode
+
 from opmesh._dtypes import DType
 from opmesh._errors import Error
 from opmesh_server.data.cursor import Cursor
@@ -89,6 +91,7 @@ def create_flat_map(op: Operator) -> Kernel:
         if unsliced:
             dataset.unsliced = Map(*unsliced, source, *captures)
             dataset.unsliced.is_elementwise = dataset.unsliced.has_own_node = False
+            dataset.unsliced.out_of_range_code = StatusCode.INTERNAL
         return dataset
 
     return flat_map

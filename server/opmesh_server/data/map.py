@@ -50,13 +50,15 @@ def inner_statistics(op: Operator, iterator: DatasetIterator) -> Statistics:
     return {f"{op.name}/{name}": stage for name, stage in iterator.statistics().items()}
 
 
-def raise_unless_end(op: Operator, error: Error) -> None:
+def raise_unless_end(op: Operator, error: Error, code: StatusCode = StatusCode.INVALID_ARGUMENT) -> None:
     """In TensorFlow 1, OUT_OF_RANGE is how a function ends its dataset."""
     if error.code is not StatusCode.OUT_OF_RANGE or op.attrs["preserve_cardinality"]:
-        raise recoded(error, StatusCode.INVALID_ARGUMENT) from None
+        raise recoded(error, code) from None
 
 
 class Map(Mapping):
+    out_of_range_code = StatusCode.INVALID_ARGUMENT  # What its function's own OUT_OF_RANGE is reported as.
+
     def __init__(self, op: Operator, function: ElementFunction, *arguments: Value) -> None:
         super().__init__(op, function, *arguments)
         # Otherwise any one element may end the dataset, or the elements may be datasets, which cannot be sent.
@@ -70,6 +72,10 @@ class Map(Mapping):
 
 
 class _MapIterator(ApplyingIterator):
+    def __init__(self, dataset: Map, scope: Scope) -> None:
+        super().__init__(dataset, scope)
+        self._out_of_range_code = dataset.out_of_range_code
+
     def _read(self, limit: int) -> Block | None:
         limit = 1 if self._scope.lockstep else limit
         block = self._cursor.peek(limit)
@@ -79,7 +85,7 @@ class _MapIterator(ApplyingIterator):
             results = self._apply(block, limit).slice(0, limit)
         except Error as error:
             self._cursor.advance(1)
-            raise_unless_end(self._op, error)
+            raise_unless_end(self._op, error, self._out_of_range_code)
             return None
         self._cursor.advance(results.size)
         return results
