@@ -76,6 +76,15 @@ def resized(method):
     ]
 
 
+def windows(padding):
+    volumes = numbers(2, 5, 6, 7, 3) - 2
+    return [
+        tf.nn.conv3d(volumes, numbers(2, 3, 4, 3, 2), [1, 2, 1, 3, 1], padding),
+        *(pool(volumes, [2, 3, 4], [3, 1, 2], padding) for pool in (tf.nn.max_pool3d, tf.nn.avg_pool3d)),
+        tf.image.extract_patches(tf.cast(volumes[0] * -8, tf.uint8), [1, 2, 3, 1], [1, 3, 2, 1], [1, 2, 2, 1], padding),
+    ]
+
+
 FILTERS = ("area", "bicubic", "bilinear", "gaussian", "lanczos3", "lanczos5", "mitchellcubic")
 UPDATES = {
     "slice": lambda v: v[1:, ::-2].assign(np.float64([[1, 2], [3, 4]])),
@@ -141,6 +150,8 @@ CALLS = {
         tf.raw_ops.NonMaxSuppressionV2(boxes=numbers(9, 4), scores=numbers(9), max_output_size=4, iou_threshold=0.0),
         tf.raw_ops.NonMaxSuppressionV4.__wrapped__(numbers(40, 4), numbers(40), 30, 0.5, 0.5, True),
     ],
+    **{f"windows with {padding} padding": partial(windows, padding) for padding in ("SAME", "VALID")},
+    "local response": lambda: [tf.nn.lrn(numbers(2, 2, 3, 7), *settings) for settings in ((), (2, 2.0, 0.1, 0.75))],
     "accumulated": lambda: tf.raw_ops.AccumulateNV2(inputs=[tf.guarantee_const(numbers(2))] * 2, shape=[2]),
     "eye and trace": lambda: tf.linalg.trace(tf.eye(3) + tf.linalg.band_part(numbers(3, 3), -1, 0)),
     "linspace": lambda: tf.linspace(numbers(), 3.0, 5),

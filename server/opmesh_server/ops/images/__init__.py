@@ -1,6 +1,16 @@
 """Ops on batches of images, in NHWC or NCHW."""
 
-from opmesh_server.ops.images import batch_norm, boxes, colours, convolution, filtering, gradients, pooling, resizing
+from opmesh_server.ops.images import (
+    batch_norm,
+    boxes,
+    colours,
+    convolution,
+    filtering,
+    gradients,
+    neighbours,
+    pooling,
+    resizing,
+)
 
-_MODULES = (batch_norm, boxes, colours, convolution, filtering, gradients, pooling, resizing)
+_MODULES = (batch_norm, boxes, colours, convolution, filtering, gradients, neighbours, pooling, resizing)
 OPS = tuple(op for module in _MODULES for op in module.OPS)
