@@ -1,6 +1,6 @@
 """Run TensorFlow graphs and tf.data pipelines on a cluster, without TensorFlow."""
 
-from opmesh import proto, strings
+from opmesh import _forks, proto, strings  # noqa: F401  # `_forks` must come before gRPC.
 from opmesh._builder import Dataset, Graph, Operation, Tensor, Variable
 from opmesh._builder.arrays import (
     cast,

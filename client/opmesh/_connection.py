@@ -30,8 +30,8 @@ _LONGEST_TIMEOUT = 1e9
 class Connection:
     def __init__(self, address: str, access: Access) -> None:
         self.address, self.access = address, access
-        with _forks.starting_grpc():
-            self._channel = _wire.open_channel(address, access)
+        _forks.start_grpc()
+        self._channel = _wire.open_channel(address, access)
         self._stub = CoordinatorServiceStub(self._channel)
         self._runs = Lines(self._stub.RunChunked)
         self._is_closed = False

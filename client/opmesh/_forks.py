@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from weakref import WeakSet
+
+# gRPC's own fork handlers restart its threads in the child, where they abort on a dead thread's lock, or take the
+# parent's data. Some releases read this as they are imported.
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 from grpc import StatusCode
 
 from opmesh._errors import Error
-
-_HANDLERS_VARIABLE = "GRPC_ENABLE_FORK_SUPPORT"
 
 # The objects that own a channel or a call.
 holders: WeakSet[object] = WeakSet()
@@ -29,21 +29,10 @@ def require_grpc() -> None:
         raise Error(StatusCode.FAILED_PRECONDITION, cause, remedy)
 
 
-@contextmanager
-def starting_grpc() -> Iterator[None]:
-    """Turns off gRPC's own fork handlers, a setting that it reads when it opens its first channel.
-
-    They restart its threads in the child, where these abort on a dead thread's lock, or take the parent's data.
-    """
+def start_grpc() -> None:
     global _is_grpc_started
     require_grpc()
-    _is_grpc_started, is_chosen = True, _HANDLERS_VARIABLE in os.environ
-    os.environ.setdefault(_HANDLERS_VARIABLE, "0")
-    try:
-        yield
-    finally:
-        if not is_chosen:
-            os.environ.pop(_HANDLERS_VARIABLE, None)
+    _is_grpc_started = True
 
 
 def _note_fork() -> None:

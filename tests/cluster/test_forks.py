@@ -108,11 +108,11 @@ for count, ending in enumerate(("close", "drop", "exit") * 2, 1):
     assert os.wait()[1] == 0, ending
     assert session.run("total:0") == count, ending
 assert sum(1 for _ in stream) == 194
-assert "GRPC_ENABLE_FORK_SUPPORT" not in os.environ
 """
 
 
-def test_parent_is_unharmed_however_its_child_ends(client):
+def test_parent_is_unharmed_however_its_child_ends(client, monkeypatch):
+    monkeypatch.delenv("GRPC_ENABLE_FORK_SUPPORT")
     ended = subprocess.run([sys.executable, "-c", PARENT, client.address], capture_output=True, text=True, timeout=60)
     assert ended.returncode == 0, ended.stderr
     assert "fork() handlers" not in ended.stderr  # With them on, only some of the children would crash.
