@@ -2,9 +2,12 @@
 
 import itertools
 import os
+import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 
 import opmesh
@@ -103,4 +106,15 @@ def test_worker_that_has_no_coordinator_stops_at_once(capfd):
         worker = processes.worker("--grace", "600")
         wait_until(lambda: "listening on" in capfd.readouterr().err)
         worker.terminate()
+        assert worker.wait(30) == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a signal cannot be aimed at a thread by its id")
+def test_signal_that_reaches_another_thread_drains_too():
+    with Processes() as processes:
+        processes.coordinator()
+        worker = processes.worker()
+        with opmesh.connect(processes.address, timeout=30) as client:
+            wait_until(client.workers)
+        os.kill(psutil.Process(worker.pid).threads()[1].id, signal.SIGTERM)
         assert worker.wait(30) == 0

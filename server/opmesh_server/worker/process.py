@@ -88,6 +88,8 @@ class Worker:
 
         signal.signal(signal.SIGTERM, lambda *_: endings.put(None))
         threading.Thread(target=stay, name="membership", daemon=True).start()
+        while endings.empty():  # A signal that reaches another thread is handled only once this one wakes.
+            time.sleep(_RETRY_SECONDS)
         if failure := endings.get():
             raise failure
         self.drain()
