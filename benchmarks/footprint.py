@@ -33,13 +33,14 @@ def chain(count: int) -> Job:
     return lambda client: client.run(graph, "total", {"x": np.int32(1)})
 
 
-def start_up() -> tuple[float, int]:
-    """Seconds to the first result, and the bytes that the larger worker then holds."""
+def start_up() -> tuple[float, ...]:
+    """Seconds to the first result. A worker's resident bytes before and after it, and how many are its own."""
     started = time.perf_counter()
     with opmesh.local(workers=2) as client:
+        worker = psutil.Process(client.workers()[0].pid)
+        idle = worker.memory_info().rss
         stream(10)(client)
-        seconds = time.perf_counter() - started
-        return seconds, max(psutil.Process(worker.pid).memory_info().rss for worker in client.workers())
+        return time.perf_counter() - started, idle, (used := worker.memory_full_info()).rss, used.uss
 
 
 def on_a_new_cluster(job: Job) -> tuple[float, int]:
@@ -55,8 +56,9 @@ def peak_bytes(process: psutil.Process) -> int:
 
 
 def main() -> None:
-    seconds, idle = map(statistics.median, zip(*(start_up() for _ in range(3)), strict=True))
-    print(f"First result after {duration(seconds)}. An idle worker holds {idle / 1e6:.0f} MB.\n")
+    seconds, *sizes = map(statistics.median, zip(*(start_up() for _ in range(3)), strict=True))
+    idle, used, own = (f"{size / 1e6:.0f} MB" for size in sizes)
+    print(f"First result after {duration(seconds)}. A worker holds {idle} before it and {used} after, {own} its own.\n")
     print("| Work | Size | Time | Largest process | Ten times the size: time | Largest process |")
     print("| --- | --: | --: | --: | --: | --: |")
     for name, make, size in (

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError, Message
 from numpy.typing import NDArray
 
 from opmesh import _strings_codec
-from opmesh._dtypes import DType, format_shape
+from opmesh._dtypes import OPAQUE, DType, format_shape
 from opmesh._errors import invalid, unimplemented
 from opmesh._lod import Lod
 from opmesh._strings_codec import Bytes, Offsets
@@ -108,7 +108,7 @@ def unpack(packed: Packed) -> Array:
         return _strings_codec.objects_from_pieces(pieces, math.prod(shape)).reshape(shape)
     if dtype is DType.string:
         return _strings_codec.to_objects(*unpack_strings(packed)).reshape(shape)
-    if dtype in (DType.resource, DType.variant):
+    if dtype in OPAQUE:
         raise unimplemented(f"a {dtype} tensor has no NumPy form", "fetch a tensor that is read from it")
     count = math.prod(shape)
     has_arrived = isinstance(packed.pieces, list | tuple)

@@ -95,6 +95,10 @@ _FROM_PROTO = {dtype.value: dtype for dtype in DType}
 _FROM_NUMPY = {dtype.numpy: dtype for dtype in DType if dtype.name in np.sctypeDict}
 
 
+# Their values are handles and containers, not plain data.
+OPAQUE = (DType.resource, DType.variant)
+
+
 def shape_from_proto(proto: TensorShapeProto) -> Shape:
     if proto.unknown_rank:
         return None
@@ -112,6 +116,13 @@ def shape_to_proto(shape: Shape) -> TensorShapeProto:
 
 def format_shape(shape: Shape) -> str:
     return "[...]" if shape is None else f"[{','.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def common_shape(first: Shape, second: Shape) -> Shape:
+    """What is known of a tensor that has one shape or the other."""
+    if first is None or second is None or len(first) != len(second):
+        return None
+    return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
 
 
 def shapes_compatible(first: Shape, second: Shape) -> bool:

@@ -31,6 +31,8 @@ class Model:
     """
 
     def __init__(self, connection: Connection, path: str | os.PathLike[str], strict: bool, placement: Rule) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise invalid(f"{path!r:.40} is not a path", "give a SavedModel's folder or a .pdmodel file")
         imported, tensors = import_model(connection, Path(path))
         self.signatures: Mapping[str, ModelSignature] = {each.name: each for each in imported.signatures}
         self._session = Session(connection, LoadedGraph(imported.graph), strict, placement)
@@ -46,9 +48,14 @@ class Model:
         inputs = {port.name: port.tensor for port in chosen.inputs}
         if unknown := [name for name in feeds if name not in inputs]:
             raise invalid(f"the signature '{chosen.name}' has no input {unknown[0]!r}", f"feed {_listed(inputs)}")
-        values = self._session.run(
-            [port.tensor for port in chosen.outputs], {inputs[name]: feeds[name] for name in feeds}, timeout=timeout
-        )
+        fetches, fed = [port.tensor for port in chosen.outputs], {inputs[name]: feeds[name] for name in feeds}
+        try:
+            values = self._session.run(fetches, fed, timeout=timeout)
+        except Error as error:
+            # An input may have a default, so one that is left out is at fault only if the run says so.
+            if error.op == "Placeholder" and (missing := [name for name in inputs if name not in feeds]):
+                raise Error(error.code, error.cause, f"feed {_listed(missing)}", node=error.node, op=error.op) from None
+            raise
         return {port.name: value for port, value in zip(chosen.outputs, values, strict=True)}
 
     def close(self) -> None:

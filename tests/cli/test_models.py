@@ -32,7 +32,7 @@ def test_a_lod_is_fed_and_shown(run, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ((), "not fed"),
+        ((), "not fed\nTo fix: feed 'x'\n"),
         (("--feed", "z=1"), "no input 'z'"),
         (("--fetch", "z"), "no output 'z'"),
         (("--signature", "train"), "use 'default'"),

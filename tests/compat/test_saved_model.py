@@ -55,6 +55,11 @@ def test_a_damaged_model(client, copy_of, file, content, code, cause):
         client.load(folder)
 
 
+def test_a_model_is_named_by_a_path(client):
+    with fails("INVALID_ARGUMENT", "None is not a path"):
+        client.load(None)
+
+
 def test_a_meta_file_is_a_graph(client, tmp_path):
     (meta,) = SavedModel.FromString((SAMPLES / "version_1/saved_model.pb").read_bytes()).meta_graphs
     (tmp_path / "model.meta").write_bytes(meta.SerializeToString())

@@ -7,12 +7,11 @@ from typing import Any
 
 from opmesh import _nest
 from opmesh._attrs import ShapeAttr
-from opmesh._builder import shapes
 from opmesh._builder.apply import apply
 from opmesh._builder.convert import as_count, as_tensor, common_dtype, constant
 from opmesh._builder.tensor import Operand, Output, Tensor, TensorLike, TensorSpec
 from opmesh._builder.tracing import Body, Trace, as_arguments, as_predicate, shared_captures, signature_of
-from opmesh._dtypes import DType
+from opmesh._dtypes import DType, common_shape
 from opmesh._errors import Error, invalid
 
 
@@ -41,7 +40,7 @@ def while_loop(
     while True:  # Each round forgets something about a shape, so this ends.
         step = _trace_step(body, loop_vars, specs)
         widened = [
-            TensorSpec(spec.dtype, shapes.either(spec.shape, result.shape))
+            TensorSpec(spec.dtype, common_shape(spec.shape, result.shape))
             for spec, result in zip(specs, step.results, strict=True)
         ]
         if widened == specs:
@@ -87,7 +86,7 @@ def cond(pred: TensorLike, true_fn: Callable[[], Any], false_fn: Callable[[], An
                 f"the result{_subscripts(path)} of cond is {first.dtype} from true_fn but {second.dtype} from false_fn",
                 f"convert one with opmesh.cast(x, opmesh.{first.dtype})",
             )
-        outputs.append(Output("output", first.dtype, shapes.either(first.shape, second.shape)))
+        outputs.append(Output("output", first.dtype, common_shape(first.shape, second.shape)))
 
     captures, effect = shared_captures(then, otherwise), max(then.effect, otherwise.effect)
     attrs = {

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from opmesh import _nest
-from opmesh._builder import shapes
 from opmesh._builder.convert import as_tensor
 from opmesh._builder.tensor import Tensor, TensorSpec
 from opmesh._builder.tracing import Body, Trace
+from opmesh._dtypes import common_shape
 from opmesh._errors import invalid
 
 
@@ -20,7 +20,7 @@ def agree(first: Any, second: Any) -> bool:
 
 
 def either(first: TensorSpec, second: Tensor | TensorSpec) -> TensorSpec:
-    return TensorSpec(first.dtype, shapes.either(first.shape, second.shape))
+    return TensorSpec(first.dtype, common_shape(first.shape, second.shape))
 
 
 def map_components(value: Any, convert: Callable[[Any], Any]) -> Any:

@@ -44,13 +44,6 @@ def require_scalar(shape: Shape, what: str, remedy: str = "give a single value")
         raise invalid(f"{what} must be a scalar, but has shape {format_shape(shape)}", remedy)
 
 
-def either(first: Shape, second: Shape) -> Shape:
-    """What is known of a tensor that has one shape or the other."""
-    if first is None or second is None or len(first) != len(second):
-        return None
-    return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
-
-
 def common(shapes: Sequence[Shape], user: str) -> Shape:
     """What is known of the one shape that all these tensors must have."""
     known: Shape = None

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 from grpc import StatusCode
 
 from opmesh._codec import Packed
-from opmesh._dtypes import DType, format_shape, shapes_compatible
+from opmesh._dtypes import OPAQUE, DType, format_shape, shapes_compatible
 from opmesh._errors import Error, invalid
 from opmesh.v1.worker_pb2 import Partition
 from opmesh_server.coordinator.cluster import Member, Snapshot
@@ -33,8 +33,6 @@ from opmesh_server.placement.names import worker_of
 from opmesh_server.placement.partition import Part, partition
 from opmesh_server.runtime.engine import Compiled
 from opmesh_server.serving.cache import Cache, digest
-
-_OPAQUE = (DType.resource, DType.variant)
 
 
 class RunKey(NamedTuple):
@@ -129,7 +127,7 @@ class PreparedGraph:
             spec = checker.declared_spec(edge) or Spec(dtype)
             if edge in feeds:
                 raise self._bad_feed(name, "it is fed twice", "feed it once")
-            if spec.dtype in _OPAQUE:
+            if spec.dtype in OPAQUE:
                 raise self._bad_feed(name, f"a {spec.dtype} cannot be fed", "feed a tensor that it is made from")
             if spec.dtype is not dtype:
                 raise self._bad_feed(
@@ -139,7 +137,7 @@ class PreparedGraph:
         targets = [Edge.parse(target).node for target in key.targets]
         program = checker.check(feeds, [*map(Edge.parse, key.fetches)], targets)
         for name, spec in zip(key.fetches, program.result_specs, strict=True):
-            if spec.dtype in _OPAQUE:
+            if spec.dtype in OPAQUE:
                 raise invalid(
                     f"'{name}' is a {spec.dtype}, which cannot be fetched", "fetch a tensor that is read from it"
                 )

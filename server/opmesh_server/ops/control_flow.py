@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from opmesh._attrs import FunctionName
-from opmesh._dtypes import DType, Shape, format_shape
+from opmesh._dtypes import DType, Shape, common_shape, format_shape
 from opmesh._errors import invalid
 from opmesh_server.graph import blocks
 from opmesh_server.ops.core.context import current_context
@@ -16,7 +16,7 @@ from opmesh_server.ops.core.definition import Kernel, OpDef, Operator
 from opmesh_server.ops.core.program import Callee, Linker
 from opmesh_server.ops.core.shapes import scalar_item, unknown_shapes
 from opmesh_server.ops.core.signature import TENSORS
-from opmesh_server.ops.core.spec import Spec, common_shape
+from opmesh_server.ops.core.spec import Spec
 from opmesh_server.ops.core.vectorizing import Vectorized
 from opmesh_server.values import rows
 from opmesh_server.values.rows import BlockValue, Group, Groups, Rows

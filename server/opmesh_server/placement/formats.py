@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from opmesh._dtypes import DType
+from opmesh._dtypes import OPAQUE
 from opmesh_server.ops.control_flow import CALL_OPS, CASE_OPS, IF_OPS, WHILE_OPS
 from opmesh_server.ops.core.definition import NO_FORMAT, Formats, Operator, share_first_format
 from opmesh_server.ops.core.factory import OperatorFactory
@@ -60,7 +60,7 @@ class _End:
 
     def accepts(self, label: str) -> bool:
         """A label has a letter for each axis, so it never enters a scalar, or a tensor of any other rank."""
-        has_axes = self.spec.dtype not in (DType.resource, DType.variant) and self.spec.rank in (None, len(label))
+        has_axes = self.spec.dtype not in OPAQUE and self.spec.rank in (None, len(label))
         return self.label == NO_FORMAT != label and has_axes
 
 

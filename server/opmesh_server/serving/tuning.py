@@ -8,7 +8,6 @@ import sys
 import threading
 
 from opmesh_server.values import limits
-from opmesh_server.values.allocator import bounded_allocator
 
 # A thread that wants the GIL waits this long for a running loop to give it up. Python's 5 ms would be paid many times
 # over by each call that arrives meanwhile.
@@ -29,7 +28,6 @@ def tune_process() -> None:
     frames = _BASE_FRAMES + _FRAMES_PER_LEVEL * limits.DEPTH.maximum
     sys.setrecursionlimit(max(frames, sys.getrecursionlimit()))
     threading.stack_size(max(_LEAST_STACK_BYTES, frames * _STACK_BYTES_PER_FRAME))
-    bounded_allocator()  # Or the first run would wait for it.
     if platform.libc_ver()[0] == "glibc":
         for option, value in _MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, value)

@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 
 from opmesh import _codec, _strings_codec
 from opmesh._codec import Packed
-from opmesh._dtypes import DType
+from opmesh._dtypes import OPAQUE, DType
 from opmesh._errors import invalid, unimplemented
 from opmesh._lod import checked_lod
 from opmesh._wire import RAGGED_TYPE, SHAPES, TENSOR_TYPE, VALUES
@@ -131,6 +131,6 @@ def _unpack_list(variant: VariantTensorDataProto) -> TensorList:
 
 def _unpack_part(packed: Packed) -> Value:
     """Kernels take what a variant holds for plain tensors. This also keeps variants from nesting without end."""
-    if packed.dtype in (DType.resource, DType.variant):
+    if packed.dtype in OPAQUE:
         raise unimplemented(f"opmesh cannot read a variant that holds a {packed.dtype}")
     return unpack_value(packed)

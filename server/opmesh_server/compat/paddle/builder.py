@@ -14,11 +14,11 @@ import numpy as np
 
 from opmesh import _codec
 from opmesh._attrs import FunctionName
-from opmesh._dtypes import DType, Shape
+from opmesh._dtypes import DType, Shape, common_shape
 from opmesh_server.catalog import FACTORY
 from opmesh_server.graph.model import Edge, Function, Graph, Node
 from opmesh_server.ops.core.checker import Checker
-from opmesh_server.ops.core.spec import Spec, common_shape
+from opmesh_server.ops.core.spec import Spec
 from opmesh_server.runtime.engine import Compiled
 
 

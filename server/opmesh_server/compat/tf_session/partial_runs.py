@@ -12,14 +12,12 @@ from typing import NamedTuple
 
 from opmesh._attrs import ShapeAttr
 from opmesh._codec import Packed
-from opmesh._dtypes import DType
+from opmesh._dtypes import OPAQUE
 from opmesh._errors import invalid, unimplemented
 from opmesh_server.graph.graphdef import export_graph
 from opmesh_server.graph.model import Edge, Graph, Node
 from opmesh_server.ops.core.definition import Effect
 from opmesh_server.ops.core.program import Program, Step
-
-_OPAQUE = (DType.resource, DType.variant)
 
 
 class Instalment(NamedTuple):
@@ -90,7 +88,7 @@ class PartialRun:
 
     def _wanted_later(self, steps: Sequence[Step]) -> list[int]:
         """Handles and lists cannot be fetched. They are made again, from the inputs of the nodes that made them."""
-        opaque = {slot for slot, spec in enumerate(self._program.specs) if spec.dtype in _OPAQUE}
+        opaque = {slot for slot, spec in enumerate(self._program.specs) if spec.dtype in OPAQUE}
         later = (s for s in self._program.steps if s.op.name not in self._done or not opaque.isdisjoint(s.outputs))
         wanted = {*self._fetches.values(), *(slot for step in later for slot in step.inputs)} - opaque
         return [slot for step in steps for slot in step.outputs if slot in wanted and slot not in self._values]

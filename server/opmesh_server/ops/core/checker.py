@@ -13,7 +13,7 @@ from typing import Any
 from grpc import StatusCode
 
 from opmesh._attrs import FunctionName
-from opmesh._dtypes import DType
+from opmesh._dtypes import OPAQUE, DType
 from opmesh._errors import Error, invalid, unimplemented
 from opmesh_server.graph.lifting import lift, lift_function, needs_lifting
 from opmesh_server.graph.model import Edge, Function, Graph, Node
@@ -28,7 +28,6 @@ from opmesh_server.values.tensors import is_tensor
 
 # Tensors of up to this many elements are evaluated while checking, since they may be shapes or axes.
 _SMALL = 64
-_OPAQUE = (DType.variant, DType.resource)
 
 
 class Checker:
@@ -218,7 +217,7 @@ def evaluate_if_small(op: Operator) -> None:
     if op.effect is not Effect.PURE or op.callees or any(spec.value is None for spec in op.inputs):
         return
     for spec in op.outputs:
-        if spec.static_shape is None or math.prod(spec.static_shape) > _SMALL or spec.dtype in _OPAQUE:
+        if spec.static_shape is None or math.prod(spec.static_shape) > _SMALL or spec.dtype in OPAQUE:
             return
     try:
         values = op.run([spec.value for spec in op.inputs])

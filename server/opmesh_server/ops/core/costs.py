@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from opmesh._dtypes import DType
+from opmesh._dtypes import OPAQUE, DType
 from opmesh_server.ops.core.spec import Spec
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def element_count(spec: Spec) -> int:
 
 
 def size_in_bytes(spec: Spec) -> int:
-    if spec.dtype in (DType.resource, DType.variant):
+    if spec.dtype in OPAQUE:
         return _STRING_BYTES
     return element_count(spec) * (_STRING_BYTES if spec.dtype is DType.string else spec.dtype.numpy.itemsize)
 

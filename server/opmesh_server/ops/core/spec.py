@@ -30,10 +30,3 @@ class Spec:
 
     def __str__(self) -> str:
         return f"{self.dtype}{format_shape(self.shape)}"
-
-
-def common_shape(first: Shape, second: Shape) -> Shape:
-    """What is known of a tensor that has one shape or the other."""
-    if first is None or second is None or len(first) != len(second):
-        return None
-    return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
