@@ -15,7 +15,7 @@ from benchmarks.harness import measure
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("only", nargs="*", help="run only the groups whose module or name contains one of these")
-    parser.add_argument("--repeats", type=int, default=3, help="warm runs of each side")
+    parser.add_argument("--repeats", type=int, default=5, help="warm runs of each side")
     parser.add_argument("--chart", type=Path, help="draw the speed-ups into this SVG file")
     arguments = parser.parse_args()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
