@@ -1,6 +1,11 @@
+import signal
+
 import pytest
 
 import opmesh
+
+# A shell's background job ignores SIGINT, and so would the processes on which the tests press Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
