@@ -16,7 +16,7 @@ from opmesh import _checkpoint, _nest, _wire
 from opmesh._access import Access
 from opmesh._connection import Connection, grpc_timeout
 from opmesh._errors import Error, invalid
-from opmesh._inputs import element_packer, is_built, load_graph
+from opmesh._inputs import element_layout, element_packer, is_built, load_graph
 from opmesh._location import location
 from opmesh._model import Model
 from opmesh._placement import Rule, encode_rule, sample_of
@@ -164,7 +164,7 @@ class Client:
             request.position, request.skip = _checkpoint.decode(resume)
         if shard is not None:
             request.shard_index, request.shard_count = checked_shard(shard)
-        return Stream(self._connection, request, element_packer(dataset), timeout)
+        return Stream(self._connection, request, element_packer(element_layout(dataset)), timeout)
 
     def load(self, path: str | os.PathLike[str], *, strict: bool = False, placement: Rule = "cost") -> Model:
         """Load a SavedModel's folder or a Paddle .pdmodel from this machine onto the cluster."""

@@ -77,23 +77,32 @@ def is_built(value: object) -> bool:
     return bool(leaves) and all(isinstance(leaf, BUILT) for leaf in leaves)
 
 
-def element_packer(dataset: Any) -> _nest.Packer:
-    """A Dataset object keeps its element structure. A bare graph has none, and gives flat tuples."""
-    if not hasattr(dataset, "element_spec"):
+def element_layout(dataset: Any) -> Any:
+    """The structure of a Dataset object's elements, with True for a component and False for a None.
+
+    A bare graph has no structure, and gives None.
+    """
+    return _nest.map_leaves(_is_component, dataset.element_spec) if hasattr(dataset, "element_spec") else None
+
+
+def _is_component(spec: object) -> bool:
+    kind = type(spec).__name__
+    if kind not in ("TensorSpec", "SparseTensorSpec", "RaggedTensorSpec", "NoneTensorSpec"):
+        raise unimplemented(f"a stream's elements cannot hold a {kind}", "map them to tensors")
+    return kind != "NoneTensorSpec"
+
+
+def element_packer(layout: Any) -> _nest.Packer:
+    """Puts an element together from its components. Without a layout, it is a flat tuple."""
+    if layout is None:
         return tuple
-    kinds, pack = (
-        [type(spec).__name__ for spec in _nest.flatten(dataset.element_spec)],
-        _nest.packer(dataset.element_spec),
-    )
-    for kind in kinds:
-        if kind not in ("TensorSpec", "SparseTensorSpec", "RaggedTensorSpec", "NoneTensorSpec"):
-            raise unimplemented(f"a stream's elements cannot hold a {kind}", "map them to tensors")
+    leaves, pack = _nest.flatten(layout), _nest.packer(layout)
 
     def pack_with_nones(components: Sequence[Any]) -> Any:
         remaining = iter(components)
-        return pack([None if kind == "NoneTensorSpec" else next(remaining) for kind in kinds])
+        return pack([next(remaining) if is_component else None for is_component in leaves])
 
-    return pack_with_nones if "NoneTensorSpec" in kinds else pack
+    return pack if all(leaves) else pack_with_nones
 
 
 def parse(serialized: bytes, what: str) -> GraphDef:

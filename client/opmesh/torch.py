@@ -10,11 +10,10 @@ import torch.distributed
 import torch.utils.data
 from grpc import StatusCode
 
-from opmesh import _nest
 from opmesh._client import Client, checked_epoch, checked_shard
 from opmesh._connection import Connection
 from opmesh._errors import Error, invalid
-from opmesh._inputs import element_packer, load_graph
+from opmesh._inputs import element_layout, element_packer, load_graph
 from opmesh._stream import Stream
 
 __all__ = ["IterableDataset"]
@@ -38,8 +37,7 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):  # type: ignore[mi
         self._address, self._access = client.address, client._connection.access
         self._graph = load_graph(dataset).serialized
         # Plain data, unlike TensorFlow's specs, which would make every spawned worker import it.
-        spec = getattr(dataset, "element_spec", ())
-        self._structure = None if element_packer(dataset) is tuple else _nest.map_leaves(lambda leaf: 0, spec)
+        self._layout = element_layout(dataset)
         self._shard = None if shard is None else checked_shard(shard)
         self._parents_rank = (0, 1)
         # In shared memory, since persistent workers get no new copy of the dataset.
@@ -70,7 +68,7 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):  # type: ignore[mi
         self._client = self._client or Client(Connection(self._address, self._access))
         stream = self._client.iterate(self._graph, resume=state["position"], shard=own, epoch=state["epoch"])
         self._pass, self._loaded = (stream, state), None
-        return stream if self._structure is None else map(_nest.packer(self._structure), stream)
+        return map(element_packer(self._layout), stream)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last element that this process has read, as plain data."""

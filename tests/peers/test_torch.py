@@ -171,3 +171,8 @@ def test_arrays_go_to_torch_and_jax_as_they_are(client, dtype):
                 converted = torch.from_numpy(array).numpy(), np.asarray(jnp.asarray(array))
             for each in converted:
                 np.testing.assert_array_equal(each, wanted.numpy(), strict=True)
+
+
+def test_none_keeps_its_place_in_an_element(client):
+    pipeline = tf.data.Dataset.range(2).map(lambda x: (x, None, {"label": -x, "weight": None}))
+    assert list(IterableDataset(client, pipeline)) == list(pipeline.as_numpy_iterator())
