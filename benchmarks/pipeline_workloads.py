@@ -19,9 +19,22 @@ Dataset = tf.data.Dataset
 BATCH = 1024
 
 
+def squares_of_thirds(numbers: Any) -> Any:
+    thirds = numbers.filter(lambda x: x % 3 == 0)  # AutoGraph cannot tell two lambdas on one line apart.
+    return thirds.map(lambda x: x * x).batch(BATCH)
+
+
+def summaries_of_faults(lines: Any) -> Any:
+    def summary(line: tf.Tensor) -> tf.Tensor:
+        return tf.strings.reduce_join(tf.strings.split(tf.strings.lower(line))[2:8], separator="_")
+
+    faults = lines.filter(lambda line: tf.strings.regex_full_match(line, ".*(WARN|ERROR).*"))
+    return faults.map(summary, num_parallel_calls=AUTOTUNE).batch(BATCH)
+
+
 def numeric_pipeline(client: opmesh.Client, folder: Path) -> Iterator[Workload]:
     def squares(count: int) -> Any:
-        return Dataset.range(count).filter(lambda x: x % 3 == 0).map(lambda x: x * x).batch(BATCH)
+        return squares_of_thirds(Dataset.range(count))
 
     def by_hand() -> list[Any]:
         parts = (np.arange(start, min(start + 96 * BATCH, count)) for start in range(0, count, 96 * BATCH))
@@ -65,13 +78,8 @@ def looping_predicates(client: opmesh.Client, folder: Path) -> Iterator[Workload
 def text_pipeline(client: opmesh.Client, folder: Path) -> Iterator[Workload]:
     count, lines = 1_000_000, data.log_lines()
 
-    def summary(line: tf.Tensor) -> tf.Tensor:
-        return tf.strings.reduce_join(tf.strings.split(tf.strings.lower(line))[2:8], separator="_")
-
     def summaries(count: int) -> Any:
-        dataset = tf.data.TextLineDataset(data.write(folder / f"{count}.log", lines, count))
-        dataset = dataset.filter(lambda line: tf.strings.regex_full_match(line, ".*(WARN|ERROR).*"))
-        return dataset.map(summary, num_parallel_calls=AUTOTUNE).batch(BATCH)
+        return summaries_of_faults(tf.data.TextLineDataset(data.write(folder / f"{count}.log", lines, count)))
 
     def by_hand() -> list[Any]:
         text = _read_csv(folder / f"{count}.log", {"line": pa.string()})["line"]

@@ -13,9 +13,10 @@ import opmesh
 from benchmarks import pipeline_data as data
 from benchmarks.harness import Job, Workload
 from benchmarks.peer_process import peer_process
+from benchmarks.pipeline_workloads import squares_of_thirds, summaries_of_faults
 
 Dataset, service = tf.data.Dataset, tf.data.experimental.service
-BATCH, PARTS, WORKERS, TARGET = 1024, 20, 2, 10
+PARTS, WORKERS, TARGET = 20, 2, 10
 
 _WORKER = """
 import sys, tensorflow as tf
@@ -27,25 +28,18 @@ sys.stdin.read()
 
 
 def distributed_pipelines(client: opmesh.Client, folder: Path) -> Iterator[Workload]:
-    def squares(numbers: Any) -> Any:
-        thirds = numbers.filter(lambda x: x % 3 == 0)
-        return thirds.map(lambda x: x * x).batch(BATCH)
-
-    def summary(line: tf.Tensor) -> tf.Tensor:
-        return tf.strings.reduce_join(tf.strings.split(tf.strings.lower(line))[2:8], separator="_")
-
     count = 200_000
     # TensorFlow's workers ask the dispatcher for each element of the source, so they get one of a few large parts.
     part = count // PARTS
     in_parts = Dataset.range(0, count, part).flat_map(lambda start: Dataset.range(start, start + part))
     lines = data.log_lines()
     text = tf.data.TextLineDataset([data.write(folder / f"part-{n}.log", lines, part) for n in range(PARTS)])
-    text = text.filter(lambda line: tf.strings.regex_full_match(line, ".*(WARN|ERROR).*"))
-    summaries = text.map(summary, num_parallel_calls=tf.data.AUTOTUNE).batch(BATCH)
+    summaries = summaries_of_faults(text)
+    squares = map(squares_of_thirds, (in_parts, Dataset.range(count)))
 
     with opmesh.local(workers=WORKERS, tensorflow=True) as cluster, _tensorflow_service() as peer:
         for name, unit, theirs, ours in (
-            ("Numeric pipeline through `distribute`", "input", squares(in_parts), squares(Dataset.range(count))),
+            ("Numeric pipeline through `distribute`", "input", *squares),
             ("Log lines through `distribute`", "line", summaries, summaries),
         ):
             jobs = _reader(theirs, peer), _reader(ours, cluster.tensorflow_target)

@@ -9,6 +9,7 @@ from opmesh import _nest
 from opmesh._attrs import ShapeAttr
 from opmesh._builder.apply import apply
 from opmesh._builder.convert import as_count, as_tensor, common_dtype, constant
+from opmesh._builder.elements import either
 from opmesh._builder.tensor import Operand, Output, Tensor, TensorLike, TensorSpec
 from opmesh._builder.tracing import Body, Trace, as_arguments, as_predicate, shared_captures, signature_of
 from opmesh._dtypes import DType, common_shape
@@ -39,10 +40,7 @@ def while_loop(
     specs = [TensorSpec(tensor.dtype, tensor.shape) for tensor in initial]
     while True:  # Each round forgets something about a shape, so this ends.
         step = _trace_step(body, loop_vars, specs)
-        widened = [
-            TensorSpec(spec.dtype, common_shape(spec.shape, result.shape))
-            for spec, result in zip(specs, step.results, strict=True)
-        ]
+        widened = [either(spec, result) for spec, result in zip(specs, step.results, strict=True)]
         if widened == specs:
             break
         specs = widened

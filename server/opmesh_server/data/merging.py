@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from opmesh._dtypes import DType
+from opmesh._dtypes import OPAQUE
 from opmesh._wire import WorkerLost
 from opmesh_server.data.dataset import MAX_BLOCK_ROWS, Dataset, DatasetIterator, Position, Scope
 from opmesh_server.data.lanes import JOBS_PER_LANE, Lane, LanePool, OpenLanes, Part, as_interruption, close_all
@@ -51,7 +51,7 @@ class SpreadingScope(Scope):
 
 
 def _can_travel(dataset: Dataset) -> bool:
-    return {DType.variant, DType.resource}.isdisjoint(dataset.dtypes)
+    return set(OPAQUE).isdisjoint(dataset.dtypes)
 
 
 @dataclass

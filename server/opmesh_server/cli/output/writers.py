@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from opmesh import DType, Error, LoDTensor
 from opmesh._codec import Array
-from opmesh._dtypes import format_shape
+from opmesh._dtypes import OPAQUE, format_shape
 from opmesh._errors import invalid
 from opmesh_server.cli import tensors
 from opmesh_server.cli.output.records import write_records
@@ -83,7 +83,7 @@ def _write_tfrecord(file: BinaryIO, results: Results) -> None:
 def _refusing(format_name: str, *dtypes: DType) -> Callable[[Mapping[str, DType]], None]:
     def check(columns: Mapping[str, DType]) -> None:
         for name, dtype in columns.items():
-            if dtype in (DType.variant, DType.resource, *dtypes):
+            if dtype in (*OPAQUE, *dtypes):
                 kind = "sparse or ragged" if dtype is DType.variant else dtype
                 raise _cannot_hold(format_name, f"'{name}', which is {kind}")
 

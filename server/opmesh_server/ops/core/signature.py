@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opmesh._attrs import decode_attr
-from opmesh._dtypes import DType
+from opmesh._dtypes import OPAQUE, DType
 from opmesh._errors import Error, invalid
 from opmesh.proto import AttrValue
 
@@ -46,7 +46,7 @@ COMPLEX = Types.of("complex64", "complex128")
 INTEGERS = SIGNED | UNSIGNED
 REALS = INTEGERS | FLOATS
 NUMBERS = REALS | COMPLEX
-TENSORS = Types(ANY.allowed - {DType.resource, DType.variant})
+TENSORS = Types(ANY.allowed.difference(OPAQUE))
 INDICES = Types.of("int32", "int64").defaulting_to(DType.int32)
 
 

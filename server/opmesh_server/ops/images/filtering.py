@@ -7,13 +7,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from opmesh._dtypes import format_shape
 from opmesh._errors import invalid
 from opmesh_server.ops.core.definition import Kernel, Operator
 from opmesh_server.ops.core.signature import REALS
-from opmesh_server.ops.images.resizing import HEIGHT, WIDTH, new_size, positions_of, resize_op, resized_shape
+from opmesh_server.ops.images.resizing import (
+    HEIGHT,
+    WIDTH,
+    new_size,
+    positions_of,
+    require_pixels,
+    resize_op,
+    resized_shape,
+)
 from opmesh_server.ops.maths.blockwise import blockwise_op
-from opmesh_server.ops.maths.checks import with_rank
 from opmesh_server.values.tensors import Array, Indices, Tensor
 
 _CUBIC_STEPS = 1024  # TensorFlow looks its bicubic weights up in a table of this many.
@@ -87,8 +93,7 @@ def create_scale_and_translate(op: Operator) -> Kernel:
         raise invalid(f"its kernel_type is {op.attrs['kernel_type']!r:.40}", f"use one of {list(_FILTERS)}")
 
     def resize(images: Array, size: Indices, scale: Array, translation: Array) -> Array:
-        if 0 in with_rank(images.shape[1:], 4, "images")[1:]:
-            raise invalid(f"its images have the shape {format_shape(images.shape[1:])}", "give them some pixels")
+        require_pixels(images)
         if not (scale.shape == translation.shape == (2,) and (scale > 0).all()):
             raise invalid(f"it scales by {scale} and moves by {translation}", "give two of each, with scales above 0")
         for axis, *settings in zip((HEIGHT, WIDTH), new_size(size), scale, translation, strict=True):

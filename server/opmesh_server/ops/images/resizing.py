@@ -51,6 +51,11 @@ def new_size(size: Indices) -> tuple[int, ...]:
     return sizes
 
 
+def require_pixels(images: Array) -> None:
+    if 0 in with_rank(images.shape[1:], 4, "images")[1:]:
+        raise invalid(f"its images have the shape {format_shape(images.shape[1:])}", "give them some pixels")
+
+
 def verify_resize(op: Operator) -> None:
     if op.attrs["align_corners"] and op.attrs.get("half_pixel_centers"):
         raise invalid("it has both align_corners and half_pixel_centers", "set at most one")
@@ -64,8 +69,7 @@ def resized_shape(op: Operator) -> list[Shape]:
 def resize_op(op_type: str, dtype: str, along: Callable[[Operator, Array, int, int], Array]) -> OpDef:
     def create(op: Operator) -> Kernel:
         def resize(images: Array, size: Indices) -> Array:
-            if 0 in with_rank(images.shape[1:], 4, "images")[1:]:
-                raise invalid(f"its images have the shape {format_shape(images.shape[1:])}", "give them some pixels")
+            require_pixels(images)
             height, width = new_size(size)
             return along(op, along(op, images, WIDTH, width), HEIGHT, height)
 
