@@ -180,6 +180,12 @@ CALLS = {
             (numbers(0), numbers(1, 1)),
         )
     ],
+    "format of each dtype and shape": lambda: [
+        tf.strings.format("{}", fed(np.ones(shape, dtype).astype(object if dtype == "S" else dtype)), summarize=most)
+        for dtype in ("float32", "int8", "bool", "complex64", "S")
+        for shape in ((), (0,), (0, 3), (3, 0), (2, 0, 3), (8,), (3, 3))
+        for most in (-1, 0, 1, 3)
+    ],
     "generator": generated,
     "loop over an iterator": sum_of_stream,
 }

@@ -52,8 +52,6 @@ def _spelled(scalar: Tensor) -> bytes:
         return b'"%s"' % _NEEDS_ESCAPE.sub(lambda found: _ESCAPES.get(found[0], b"\\%03o" % found[0][0]), scalar.item())
     if scalar.dtype.kind in "biu":
         return b"%d" % int(scalar)
-    if scalar.dtype.kind == "c":
-        return b"(%s,%s)" % (_spelled(scalar.real), _spelled(scalar.imag))
     # The short form, unless it would read back as another number.
     exact, short, full = (np.float64, 15, 17) if scalar.dtype == np.float64 else (np.float32, 6, 9)
     return b"%.*g" % (short if exact(b"%.*g" % (short, float(scalar))) == scalar else full, float(scalar))
@@ -69,10 +67,28 @@ def _summary(tensor: Tensor, edge: int, depth: int = 1) -> bytes:
     return b"[%s]" % gap.join(b"..." if at is None else _summary(tensor[at], edge, depth + 1) for at in shown)
 
 
+def _without_entries(tensor: Tensor) -> bytes:
+    """What TensorFlow writes where there is no entry to show."""
+    if not isinstance(tensor, Strings) and tensor.dtype == bool:
+        return b""
+    if not tensor.ndim:
+        return b"..."
+    return b"[%s ...]" % (b"\n" * (tensor.ndim - 1)) if len(tensor) else b"[]"
+
+
+def _question_marks(tensor: Tensor, most: int) -> bytes:
+    """TensorFlow does not spell complex numbers."""
+    shown = tensor.size if most < 0 else min(most, tensor.size)
+    marks = b" ".join([b"?"] * shown) + b"..." * (shown < tensor.size)
+    return b"[%s]" % marks if tensor.ndim else marks
+
+
 def _described(value: Tensor, edge: int) -> bytes:
     if not is_tensor(value) or (not isinstance(value, Strings) and value.dtype == object):
         return b"<not a plain tensor>"
-    return _summary(value, edge) if value.size else b"[]"
+    if not isinstance(value, Strings) and value.dtype.kind == "c":
+        return _question_marks(value, edge)
+    return _summary(value, edge) if value.size and edge else _without_entries(value)
 
 
 def verify_format(op: Operator) -> None:
