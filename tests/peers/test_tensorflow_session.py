@@ -163,6 +163,26 @@ def test_missing_device_is_an_error_unless_placement_is_soft(target):
     assert v1.Session(target, config=v1.ConfigProto(allow_soft_placement=True)).run(x) == 2
 
 
+@pytest.mark.parametrize("device", ["/job:nowhere", "/task:5", "/replica:3/device:GPU:0"])
+@pytest.mark.parametrize("is_soft", [False, True])
+def test_missing_task_is_an_error(target, device, is_soft):
+    with tf.device(device):
+        x = tf.constant(1) + 1
+    with pytest.raises(tf.errors.InvalidArgumentError, match=device.split("/")[1]):
+        v1.Session(target, config=v1.ConfigProto(allow_soft_placement=is_soft)).run(x)
+
+
+def test_soft_placement_keeps_the_task(ours):
+    x = v1.placeholder(tf.float32, [])
+    with tf.device("/job:worker/task:1/device:GPU:0"):
+        product = tf.multiply(x, 2.0, name="product")
+    metadata, options = v1.RunMetadata(), v1.RunOptions(trace_level=v1.RunOptions.FULL_TRACE)
+    with v1.Session(ours, config=v1.ConfigProto(allow_soft_placement=True)) as session:
+        assert session.run(product, {x: 3}, options, metadata) == 6
+    ran_on = {node.node_name: each.device for each in metadata.step_stats.dev_stats for node in each.node_stats}
+    assert ran_on["product"] == "/job:worker/replica:0/task:1/device:CPU:0"
+
+
 def test_callables(target):
     x, y = v1.placeholder(tf.int32, []), v1.placeholder(tf.int32, [])
     difference, quotient = x - y, x // y

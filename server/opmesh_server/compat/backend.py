@@ -31,6 +31,9 @@ class Session(Protocol):
 class Backend(Protocol):
     def workers(self) -> Sequence[WorkerInfo]: ...
 
+    def has_device(self, request: str) -> bool:
+        """Whether a live worker's device fits this name, which may be partial."""
+
     def open_session(self, graph: bytes) -> Session: ...
 
     def clear_containers(self, containers: Sequence[str], workers: Sequence[str]) -> None:

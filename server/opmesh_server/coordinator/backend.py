@@ -15,6 +15,7 @@ from opmesh_server.coordinator.service import CoordinatorService
 from opmesh_server.coordinator.sessions import Session
 from opmesh_server.ops.core.context import Cancellation
 from opmesh_server.ops.core.program import Program
+from opmesh_server.placement.names import parse_name
 from opmesh_server.serving.calls import calling
 from opmesh_server.serving.server import SILENCE_SECONDS
 
@@ -26,6 +27,10 @@ class ClusterBackend:
 
     def workers(self) -> Sequence[WorkerInfo]:
         return self.service.workers()
+
+    def has_device(self, request: str) -> bool:
+        name = parse_name(request, local_job=None)
+        return bool(name and self.cluster.require_workers().devices.matching(name))
 
     def open_session(self, graph: bytes) -> _BoundSession:
         return _BoundSession(self, Session(self.service.prepared(graph)))

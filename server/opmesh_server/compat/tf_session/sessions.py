@@ -31,8 +31,8 @@ _log = logging.getLogger(__name__)
 class ClientSession:
     def __init__(self, backend: Backend, graph: bytes, config: SessionConfig) -> None:
         self.handle, self.version, self._config = secrets.token_hex(16), 0, config
-        self._graph = extended(GraphDef(), graph, not config.isolate_session_state)
-        self._nodes = {node.name: node for node in self._graph.node}
+        self._backend = backend
+        self._adopt(extended(GraphDef(), graph, config))
         self._session = backend.open_session(self._graph.SerializeToString(deterministic=True))
         self._last_extension = ""
         self._callables: dict[int, MakeCallableRequest.Options] = {}
@@ -48,9 +48,9 @@ class ClientSession:
             if version != self.version:
                 cause = f"the session's graph is at version {self.version}, and not at {version}"
                 raise Error(StatusCode.ABORTED, cause, "open a new session")
-            graph = extended(self._graph, piece, not self._config.isolate_session_state)
+            graph = extended(self._graph, piece, self._config)
             self._session = self._session.with_graph(graph.SerializeToString(deterministic=True))
-            self._graph, self._nodes = graph, {node.name: node for node in graph.node}
+            self._adopt(graph)
             self._last_extension, self.version = extension, version + 1
             return self.version
 
@@ -131,13 +131,18 @@ class ClientSession:
     def close(self) -> None:
         self._session.close()
 
+    def _adopt(self, graph: GraphDef) -> None:
+        self._graph, self._nodes = graph, {node.name: node for node in graph.node}
+        self._requested_devices = {node.device for node in graph.node if node.device}
+
     def _partial_run(self, handle: str) -> tuple[PartialRun, threading.Lock]:
         if found := self._partial_runs.get(handle):
             return found
         raise invalid("the partial run is over, or was never set up", "call partial_run_setup again")
 
     def _run(self, session: Session, request: RunRequest, feeds: Sequence[Packed], ended: Cancellation) -> Results:
-        request.strict = not self._config.allow_soft_placement
+        is_soft = self._config.allow_soft_placement and all(map(self._backend.has_device, self._requested_devices))
+        request.strict = not is_soft
         response, fetched = session.run(request, feeds, ended)
         for warning in set(response.warnings) - self._warned:  # The protocol has no place for them.
             self._warned.add(warning)
