@@ -69,8 +69,6 @@ def _summary(tensor: Tensor, edge: int, depth: int = 1) -> bytes:
 
 def _without_entries(tensor: Tensor) -> bytes:
     """What TensorFlow writes where there is no entry to show."""
-    if not isinstance(tensor, Strings) and tensor.dtype == bool:
-        return b""
     if not tensor.ndim:
         return b"..."
     return b"[%s ...]" % (b"\n" * (tensor.ndim - 1)) if len(tensor) else b"[]"
@@ -84,11 +82,14 @@ def _question_marks(tensor: Tensor, most: int) -> bytes:
 
 
 def _described(value: Tensor, edge: int) -> bytes:
-    if not is_tensor(value) or (not isinstance(value, Strings) and value.dtype == object):
+    kind = value.dtype.kind if isinstance(value, np.ndarray | np.generic) else None
+    if not is_tensor(value) or kind == "O":
         return b"<not a plain tensor>"
-    if not isinstance(value, Strings) and value.dtype.kind == "c":
+    if kind == "c":
         return _question_marks(value, edge)
-    return _summary(value, edge) if value.size and edge else _without_entries(value)
+    if value.size and edge:
+        return _summary(value, edge)
+    return b"" if kind == "b" else _without_entries(value)
 
 
 def verify_format(op: Operator) -> None:
